@@ -1,0 +1,1 @@
+"""golemd as a library."""

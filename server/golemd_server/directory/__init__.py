@@ -1,0 +1,1 @@
+"""The assistant directory: golem.yaml, .env, skills and instructions."""

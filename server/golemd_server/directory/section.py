@@ -1,0 +1,12 @@
+"""What every section of golem.yaml is built from."""
+
+from typing import Annotated
+
+import msgspec
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Section(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
+    """A mapping in golem.yaml. A field `max_tokens` is the key `maxTokens`."""

@@ -1,0 +1,1 @@
+"""Engines write replies. They know nothing of gRPC or the database."""

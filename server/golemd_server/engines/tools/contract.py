@@ -1,0 +1,36 @@
+"""What the tool loop knows of a tool."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    """Who a tool is running for. A Python tool gets it through a parameter of this type."""
+
+    tenant: str
+    session_key: str
+    turn_id: str
+    user_id: str
+    payload_json: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    content: str
+    is_error: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool that golemd runs itself."""
+
+    name: str
+    """Unique in its toolbox, and in the form that every provider takes."""
+    description: str
+    input_schema: dict[str, Any]
+    toolset: str
+    needs_approval: bool
+    call: Callable[[str, ToolContext], Awaitable[ToolOutput]]
+    """Takes the arguments as JSON. A failure is an output; only cancellation raises."""
