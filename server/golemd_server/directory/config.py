@@ -26,17 +26,17 @@ class GolemConfig(Section):
     name: str = "assistant"
     engine: EngineName = "local"
     model: str | None = None
-    models: ModelsConfig = ModelsConfig()
-    provider: ProviderConfig = ProviderConfig()
-    options: OptionsConfig = OptionsConfig()
+    models: ModelsConfig = msgspec.field(default_factory=ModelsConfig)
+    provider: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    options: OptionsConfig = msgspec.field(default_factory=OptionsConfig)
     system_prompt: str | None = None
-    persona: PersonaConfig = PersonaConfig()
+    persona: PersonaConfig = msgspec.field(default_factory=PersonaConfig)
 
     mcp: dict[str, McpServerConfig] = {}
     hooks: dict[str, str | tuple[str, ...]] = {}
     filter: str | None = None
     skip_permissions: bool = False
-    agent: AgentConfig = AgentConfig()
+    agent: AgentConfig = msgspec.field(default_factory=AgentConfig)
     session_ttl_days: Seconds | None = None
 
     max_concurrent: Positive = 10

@@ -8,5 +8,5 @@ Positive = Annotated[int, msgspec.Meta(gt=0)]
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
 
-class Section(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
+class Section(msgspec.Struct, rename="camel", kw_only=True):
     """A mapping in golem.yaml. A field `max_tokens` is the key `maxTokens`."""

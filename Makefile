@@ -1,0 +1,39 @@
+PYTHON ?= python3
+DIR ?= assistant
+LISTEN ?= 127.0.0.1:50051
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n 3
+INSTALL := $(BIN)/pip install -q -c constraints.txt
+
+.PHONY: run test test-external install lint bench
+
+run: .venv/.local
+	@test -f "$(DIR)/golem.yaml" || $(BIN)/golemd init "$(DIR)"
+	@exec $(BIN)/golemd serve --dir "$(DIR)" --listen "$(LISTEN)"
+
+test: install
+	$(PYTEST)
+
+# These need the programs and the model that .ci/run installs.
+test-external: install
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(PYTEST) -m external
+
+install: .venv/.local .venv/.dev
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[$*]'
+	@touch $@
+
+include scripts/generate.mk
