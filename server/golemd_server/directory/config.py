@@ -14,6 +14,9 @@ EngineName = Literal[
     "anthropic", "openai", "local", "worker", "claude-code", "codex", "opencode", "cursor", "acp"
 ]
 
+# `golemd serve` does not use these. What does use one reads it with `read_section`.
+ON_DEMAND_KEYS = ("channels", "gateway", "groupChat", "streaming")
+
 
 class PersonaConfig(Section):
     display_name: str | None = None

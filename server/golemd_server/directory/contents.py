@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from golemd_server.directory.config import GolemConfig
+from golemd_server.directory.setting import Setting
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,8 @@ class AssistantDirectory:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The process's environment over .env. Never hand all of it to a child."""
     warnings: tuple[str, ...] = ()
+    settings: Setting = field(default_factory=Setting, repr=False)
+    """golem.yaml as it is written, for `read_section`."""
 
     @property
     def state(self) -> Path:

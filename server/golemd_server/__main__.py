@@ -1,0 +1,5 @@
+"""`python -m golemd_server` is the `golemd` command."""
+
+from golemd_server.cli import main
+
+main()

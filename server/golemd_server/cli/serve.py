@@ -1,0 +1,91 @@
+"""`golemd serve`."""
+
+import asyncio
+import gc
+import logging
+import re
+import resource
+import shlex
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import uvloop
+
+from golemd_server import create_assistant, start_server
+from golemd_server.cli.logs import configure_logging
+from golemd_server.directory.config import AuthConfig, GolemConfig
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    directory: Annotated[
+        Path, typer.Option("--dir", "-d", metavar="DIR", help="The assistant directory.")
+    ] = Path(),
+    listen: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks one; or unix:PATH."),
+    ] = "127.0.0.1:50051",
+) -> None:
+    """Serve an assistant over gRPC."""
+    configure_logging()
+    _raise_open_file_limit()
+    uvloop.run(_serve(directory, listen))
+
+
+async def _serve(directory: Path, listen: str) -> None:
+    signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+
+    assistant = create_assistant(directory)
+    for warning in assistant.directory.warnings:
+        log.warning("%s", warning)
+
+    # Starting can take minutes, when a model is downloaded, so a signal must cut it short.
+    starting = asyncio.create_task(start_server(assistant, listen=listen))
+    first_signal = asyncio.create_task(signals.get())
+    await asyncio.wait([starting, first_signal], return_when=asyncio.FIRST_COMPLETED)
+    if starting.cancel():
+        await asyncio.wait([starting])
+    if starting.cancelled():
+        await assistant.close()
+        return
+    server = starting.result()
+
+    # What start-up allocated lives as long as the process: spare the collector from scanning it.
+    gc.freeze()
+    config = assistant.directory.config
+    print(f"golemd is serving {config.name} ({config.engine}) on {server.address}")
+    print(f"Try: {grpcurl_line(server.address, config)}", flush=True)
+
+    log.info("%s: finishing the running turns; signal again to stop now", (await first_signal).name)
+    draining = asyncio.create_task(server.stop())
+    second_signal = asyncio.create_task(signals.get())
+    await asyncio.wait([draining, second_signal], return_when=asyncio.FIRST_COMPLETED)
+    if not draining.done():
+        await server.stop(grace=0)
+    await draining
+
+
+def grpcurl_line(address: str, config: GolemConfig) -> str:
+    words = ["grpcurl", "-plaintext"]
+    if isinstance(config.auth, AuthConfig):
+        words += ["-expand-headers", "-H", "authorization: Bearer ${GOLEMD_TOKEN}"]
+    words += ["-d", '{"session_key": "demo", "message": "Hello"}']
+    target = re.sub(r"^(0\.0\.0\.0|\[::\]):", "localhost:", address)
+    return shlex.join([*words, target, "golemd.v1.AssistantService/Chat"])
+
+
+def _raise_open_file_limit() -> None:
+    """Each turn holds sockets, and the usual soft limit is 1,024 files or fewer."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, yet may refuse more than 10,240.
+    for wanted in (10_240, 1_048_576):
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,43 @@
+"""Says what is wrong with a key that golemd does not know, and whether it is safe to go on."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from golemd_server.directory.golembot import is_golembot_key
+from golemd_server.directory.setting import Setting, fold, shown
+from golemd_server.errors import SetupError
+
+_GUARDED_SECTIONS = ("auth", "tls")
+_GUARDS = (*_GUARDED_SECTIONS, "tokens", "jwt")
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    folded = {fold(name): name for name in known}
+    matches = get_close_matches(fold(word[:64]), folded, n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
+
+
+def unknown_key_warning(prefix: str, key: str, setting: Setting, known: Iterable[str]) -> str:
+    """Raises `SetupError` instead if ignoring the key could let in more callers than meant."""
+    if is_golembot_key(prefix + key):
+        return f"{setting.source}: {prefix}{key} is a GolemBot key that has no effect in golemd"
+    match = nearest(key, known)
+    # With no value and no likeness to a key, it may be a secret that lost its `token:`.
+    name = "…" if setting.value is None and not match else shown(key)
+    advice = f"did you mean {match}?" if match else f"the keys here are {', '.join(known)}"
+    message = f"{setting.source}: unknown key {prefix}{name}"
+    if prefix.startswith(_GUARDED_SECTIONS) or match == "token" or _is_like_a_guard(key, setting):
+        raise SetupError(
+            f"{message} may be meant to restrict access, so it is not ignored; {advice}"
+        )
+    return f"{message} is ignored; {advice}"
+
+
+def _is_like_a_guard(key: str, setting: Setting) -> bool:
+    """Whether it is `auth` or a part of it, misspelt or indented wrongly."""
+    if isinstance(setting.value, dict):
+        names = [key, *setting.value]
+        return fold(key).startswith("auth") or any(nearest(name, _GUARDS, 0.75) for name in names)
+    if isinstance(setting.value, list):
+        return any(item.get("token").value for item in setting.value)
+    return fold(key) in (*_GUARDS, "token", "authtoken")
