@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """Who a tool is running for. A Python tool gets it through a parameter of this type."""
+    """Who a tool or hook runs for. A Python tool asks for it with a parameter of this type."""
 
     tenant: str
     session_key: str
