@@ -75,16 +75,18 @@ def parse_yaml(text: str, path: os.PathLike[str]) -> Setting:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         written = "".join(text.split("\n")[line : line + 1])
-        problem = f"{error.problem}{_hint(written)}"
+        problem = f"{error.problem}{_hint(written, text)}"
     except yaml.reader.ReaderError as error:
         line, problem = text.encode().count(b"\n", 0, error.position), error.reason
     # The library's own message may quote the line, and with it a secret.
     raise SetupError(f"{path}:{line + 1}: not valid YAML: {problem}")
 
 
-def _hint(line: str) -> str:
+def _hint(line: str, text: str) -> str:
     if re.match(r" *\t", line):
         return " (indent with spaces, not tabs)"
+    if re.search(r"(?m)^ *(\w+:|-)?\xa0", text):
+        return " (the file has no-break spaces: replace them with plain ones)"
     if re.search(r"[{\[,].*\$\{", line):
         return ' (inside {} or [], write "${NAME}" with the quotes)'
     if re.search(r": .*: |: +[@`%*]", line):

@@ -22,8 +22,8 @@ def unknown_key_warning(prefix: str, key: str, setting: Setting, known: Iterable
     if is_golembot_key(prefix + key):
         return f"{setting.source}: {prefix}{key} is a GolemBot key that has no effect in golemd"
     match = nearest(key, known)
-    # With no value and no likeness to a key, it may be a secret that lost its `token:`.
-    name = "…" if setting.value is None and not match else shown(key)
+    # In `{hunter2}`, a secret that lost its `token:` is a key with no value.
+    name = "…" if prefix and setting.value is None and not match else shown(key)
     advice = f"did you mean {match}?" if match else f"the keys here are {', '.join(known)}"
     message = f"{setting.source}: unknown key {prefix}{name}"
     if prefix.startswith(_GUARDED_SECTIONS) or match == "token" or _is_like_a_guard(key, setting):
@@ -36,8 +36,8 @@ def unknown_key_warning(prefix: str, key: str, setting: Setting, known: Iterable
 def _is_like_a_guard(key: str, setting: Setting) -> bool:
     """Whether it is `auth` or a part of it, misspelt or indented wrongly."""
     if isinstance(setting.value, dict):
-        names = [key, *setting.value]
-        return fold(key).startswith("auth") or any(nearest(name, _GUARDS, 0.75) for name in names)
+        holds_one = any(fold(name) in _GUARDS for name in setting.value)
+        return holds_one or fold(key).startswith("auth") or bool(nearest(key, _GUARDS, 0.75))
     if isinstance(setting.value, list):
         return any(item.get("token").value for item in setting.value)
     return fold(key) in (*_GUARDS, "token", "authtoken")
