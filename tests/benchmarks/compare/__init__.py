@@ -1,0 +1,1 @@
+"""The same workloads against golemd and its peers."""

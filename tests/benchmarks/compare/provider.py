@@ -1,0 +1,138 @@
+"""A loopback provider that speaks Anthropic's stream. Run as a process, it prints its port.
+
+The prompt says how to answer. Each token is a write of its own, and its text is the
+microsecond at which it was sent, on the monotonic clock that all processes share.
+"""
+
+import asyncio
+import gc
+import json
+import re
+import time
+from collections import deque
+
+TOKEN_INTERVAL = 0.02
+
+
+def prompt(tokens, *, paced):
+    return f"Send {tokens} tokens {'paced' if paced else 'at once'}."
+
+
+def event(kind, **fields):
+    """One server-sent event, as one HTTP chunk."""
+    data = json.dumps({"type": kind, **fields}, separators=(",", ":"))
+    body = f"event: {kind}\ndata: {data}\n\n".encode()
+    return b"%x\r\n%b\r\n" % (len(body), body)
+
+
+PROMPT = re.compile(rb"Send (\d+) tokens (paced|at once)")
+CONTENT_LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
+NOT_FOUND = b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n"
+OPENING = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+    + event(
+        "message_start",
+        message={
+            "id": "msg_bench",
+            "type": "message",
+            "role": "assistant",
+            "model": "claude-sonnet-5-6",
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {"input_tokens": 10, "output_tokens": 1},
+        },
+    )
+    + event("content_block_start", index=0, content_block={"type": "text", "text": ""})
+)
+# The chunk states its length, so the time has a fixed width.
+TOKEN = event(
+    "content_block_delta", index=0, delta={"type": "text_delta", "text": "#" * 12 + " "}
+).replace(b"#" * 12, b"%012x")
+CLOSING = (
+    event("content_block_stop", index=0)
+    + event(
+        "message_delta",
+        delta={"stop_reason": "end_turn", "stop_sequence": None},
+        usage={"output_tokens": 1},
+    )
+    + event("message_stop")
+    + b"0\r\n\r\n"
+)
+
+
+def send_times(text):
+    """When each token of this text was sent, in seconds."""
+    return [int(token, 16) / 1e6 for token in text.split()]
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, waiting):
+        self.waiting = waiting
+        self.received = b""
+        self.tokens_left = 0
+        self.last_sent = 0
+
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def connection_lost(self, error):
+        self.tokens_left = 0
+
+    def data_received(self, data):
+        self.received += data
+        head, ended, body = self.received.partition(b"\r\n\r\n")
+        length = CONTENT_LENGTH.search(head)
+        if ended and len(body) >= (int(length[1]) if length else 0):
+            self.received = b""
+            self.answer(head, body)
+
+    def answer(self, head, body):
+        if not re.match(rb"POST /v1/messages[ ?]", head):
+            self.transport.write(NOT_FOUND)
+            return
+        tokens, pace = PROMPT.findall(body)[-1]
+        self.tokens_left = int(tokens)
+        self.transport.write(OPENING)
+        if pace == b"paced":
+            self.send_paced(time.monotonic())
+        else:
+            while self.tokens_left and not self.transport.is_closing():
+                self.send_token()
+
+    def send_paced(self, due):
+        self.send_token()
+        if self.tokens_left:
+            self.waiting.append((due + TOKEN_INTERVAL, self))
+
+    def send_token(self):
+        # The times only rise, which is how a reader tells a repeated token.
+        self.last_sent = max(time.monotonic_ns() // 1000, self.last_sent + 1)
+        self.transport.write(TOKEN % self.last_sent)
+        self.tokens_left -= 1
+        if not self.tokens_left:
+            self.transport.write(CLOSING)
+
+
+async def serve():
+    # Every stream has the same interval, so a queue keeps them in order without a timer each.
+    waiting = deque()
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Connection(waiting), "127.0.0.1", 0, backlog=4096
+    )
+    print(server.sockets[0].getsockname()[1], flush=True)
+    while True:
+        await asyncio.sleep(waiting[0][0] - time.monotonic() if waiting else TOKEN_INTERVAL / 2)
+        now = time.monotonic()
+        for _ in range(len(waiting)):
+            if waiting[0][0] > now:
+                break
+            due, connection = waiting.popleft()
+            if connection.tokens_left:
+                connection.send_paced(due)
+
+
+if __name__ == "__main__":
+    gc.freeze()
+    # Not uvloop, which would gather a burst's writes into one.
+    asyncio.run(serve())
