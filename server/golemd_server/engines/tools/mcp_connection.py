@@ -55,6 +55,8 @@ class Connection:
                     await client.session.send_discover(client.protocol_version)
                 else:
                     await client.session.send_request(types.PingRequest(), types.EmptyResult)
+        except TimeoutError:
+            return self.calls > 0
         except SessionNotFoundError:
             return False
         except MCPError as error:
