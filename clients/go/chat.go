@@ -98,6 +98,8 @@ func (t *turnReader) read(ctx context.Context) error {
 		}
 		// The time that the caller spends on an event is not the server's silence.
 		silence.Stop()
+		t.outage = outage{}
+		t.client.answered.Store(true)
 		switch {
 		case event.GetCompletion() != nil:
 			if (refusal == nil || t.yield(refusal, nil)) && t.yield(event, nil) {
@@ -109,10 +111,8 @@ func (t *turnReader) read(ctx context.Context) error {
 		case event.GetError() != nil && event.Sequence == 0:
 			// Held for its completion: if the stream breaks here, the retry may be accepted.
 			refusal = event
-		case event.GetHeartbeat() != nil:
-			t.outage = outage{}
-		default:
-			t.turnID, t.sequence, t.outage = event.TurnId, event.Sequence, outage{}
+		case event.Sequence > 0:
+			t.turnID, t.sequence = event.TurnId, event.Sequence
 			if !t.yield(event, nil) {
 				return nil
 			}

@@ -5,6 +5,7 @@ package golemd
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -24,24 +25,28 @@ type Client struct {
 	// Assistant and Replies are the bare stubs. Their calls are not retried.
 	Assistant pb.AssistantServiceClient
 	Replies   pb.ReplyServiceClient
-	// ResumeTimeout is how long a chat tries to reach the server before it gives up.
-	ResumeTimeout time.Duration
+	// ConnectTimeout is how long a chat tries a server that has never answered one.
+	ConnectTimeout time.Duration
+	// RetryFor is how long it tries once the server has.
+	RetryFor time.Duration
 	// SilenceTimeout is how long a stream may be silent before it counts as dropped.
 	// The server sends a heartbeat after about 15 idle seconds.
 	SilenceTimeout time.Duration
+
+	answered atomic.Bool
 }
 
 // Dial makes a client for "host:port" or "unix:/path". It connects on first use, and
 // without TLS unless the options hold grpc.WithTransportCredentials.
 func Dial(address string, options ...grpc.DialOption) (*Client, error) {
-	// By default gRPC waits up to two minutes to reconnect, which outlasts ResumeTimeout.
+	// By default gRPC waits up to two minutes to reconnect, which outlasts RetryFor.
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = firstDelay, maxDelay
 	defaults := []grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
 		// Without pings, a resumed stream would be opened on the same dead connection.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),
 	}
 	conn, err := grpc.NewClient(address, append(defaults, options...)...)
 	if err != nil {
@@ -51,7 +56,8 @@ func Dial(address string, options ...grpc.DialOption) (*Client, error) {
 		Conn:           conn,
 		Assistant:      pb.NewAssistantServiceClient(conn),
 		Replies:        pb.NewReplyServiceClient(conn),
-		ResumeTimeout:  60 * time.Second,
+		ConnectTimeout: 5 * time.Second,
+		RetryFor:       60 * time.Second,
 		SilenceTimeout: 45 * time.Second,
 	}, nil
 }

@@ -3,6 +3,7 @@ package golemd
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -14,6 +15,9 @@ const (
 	firstDelay = 50 * time.Millisecond
 	maxDelay   = 2 * time.Second
 )
+
+// broken is what gRPC or a proxy may report for a connection that broke.
+var broken = []codes.Code{codes.Unavailable, codes.Canceled, codes.DeadlineExceeded, codes.Internal, codes.Unknown}
 
 // outage paces the attempts since the server was last heard. Its zero value is no outage.
 type outage struct {
@@ -29,8 +33,12 @@ func (o *outage) wait(ctx context.Context, c *Client, cause error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	patience := c.RetryFor
+	if !c.answered.Load() {
+		patience = min(patience, c.ConnectTimeout)
+	}
 	closed := c.Conn.GetState() == connectivity.Shutdown
-	if closed || !transient(cause) || time.Since(o.began) >= c.ResumeTimeout {
+	if closed || !transient(cause) || time.Since(o.began) >= patience {
 		return cause
 	}
 	jittered := o.delay/2 + rand.N(o.delay/2+1)
@@ -49,8 +57,7 @@ func transient(err error) bool {
 	if info := ErrorInfo(err); info != nil {
 		return code == codes.Unavailable || info.Reason == "TOO_MANY_CALLS"
 	}
-	// A proxy that resets a stream shows as Canceled or Internal.
-	return code == codes.Unavailable || code == codes.Canceled || code == codes.Internal
+	return slices.Contains(broken, code)
 }
 
 // retry repeats a call that is safe to repeat until it has an answer.

@@ -214,7 +214,7 @@ type Message struct {
 	StopReason string `protobuf:"bytes,6,opt,name=stop_reason,json=stopReason,proto3" json:"stop_reason,omitempty"`
 	// The id of the message that this one answers, if any.
 	ReplyTo string `protobuf:"bytes,7,opt,name=reply_to,json=replyTo,proto3" json:"reply_to,omitempty"`
-	// The request's `user_id`, or the `worker_id` of the worker that wrote it.
+	// The request's `user_id`, or the `worker_id` of a worker that spoke unprompted.
 	SenderId string `protobuf:"bytes,8,opt,name=sender_id,json=senderId,proto3" json:"sender_id,omitempty"`
 	// "text", unless a worker named a type of its own.
 	Type string `protobuf:"bytes,9,opt,name=type,proto3" json:"type,omitempty"`

@@ -72,7 +72,7 @@ export type Message = Message$1<"golemd.v1.Message"> & {
   replyTo: string;
 
   /**
-   * The request's `user_id`, or the `worker_id` of the worker that wrote it.
+   * The request's `user_id`, or the `worker_id` of a worker that spoke unprompted.
    *
    * @generated from field: string sender_id = 8;
    */
