@@ -1,6 +1,10 @@
 """Who is calling. A transport works this out once, and handlers take it as given."""
 
+import re
+import secrets
 from dataclasses import dataclass
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,3 +16,8 @@ class Caller:
     """The caller may use only the session keys that begin with this."""
     traceparent: str = ""
     """The call's W3C trace context, if it had one."""
+
+    def trace_id(self) -> str:
+        """The caller's trace id, or else a new one."""
+        match = _TRACEPARENT.match(self.traceparent)
+        return match[1] if match else secrets.token_hex(16)

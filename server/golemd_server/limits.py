@@ -10,6 +10,7 @@ PAYLOAD_BYTES = 256 * KIB
 CONTEXT_BYTES = 256 * KIB
 OPTIONS_BYTES = 256 * KIB
 JSON_DEPTH = 100
+ONE_OFF_BYTES = 16 * MIB
 TOOLS = 128
 TOOLS_BYTES = MIB
 REASON_BYTES = 4 * KIB
@@ -22,6 +23,9 @@ BLOBS_PER_MESSAGE = 32
 BODY_BYTES = 2 * MIB
 THINKING_BYTES = 2 * MIB
 PARTS = 10_000
+# All of one turn's events together, replaced bodies and parts included.
+TURN_BYTES = 64 * MIB
+NOTICE_BYTES = 4 * KIB
 # Content over PART_BYTES goes to a blob and leaves a preview.
 PART_BYTES = 256 * KIB
 PREVIEW_BYTES = 32 * KIB

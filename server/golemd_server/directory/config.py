@@ -43,6 +43,7 @@ class GolemConfig(Section):
     session_ttl_days: Seconds | None = None
 
     max_concurrent: Positive = 10
+    max_concurrent_per_tenant: Positive | None = None
     max_queue_per_session: Annotated[int, msgspec.Meta(ge=0)] = 3
     timeout: Seconds = 300
     lease_seconds: Seconds = 15

@@ -145,7 +145,7 @@ class Message(google.protobuf.message.Message):
     reply_to: builtins.str
     """The id of the message that this one answers, if any."""
     sender_id: builtins.str
-    """The request's `user_id`, or the `worker_id` of the worker that wrote it."""
+    """The request's `user_id`, or the `worker_id` of a worker that spoke unprompted."""
     type: builtins.str
     """"text", unless a worker named a type of its own."""
     payload_json: builtins.str

@@ -1,0 +1,1 @@
+"""The store. A session is an append-only journal of events, committed in groups."""

@@ -1,0 +1,240 @@
+"""One group commit: lock and load its sessions, let the writes change them, save the changes.
+
+Sequence, queue order and a turn's end are all decided here, under the sessions' locks, so
+they hold for any number of replicas.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec.structs import astuple
+
+from golemd import v1 as pb
+from golemd_server.journal import reading, rows, text
+from golemd_server.journal.database import Row, Transaction
+from golemd_server.journal.rows import SessionRow, TurnRow
+from golemd_server.records import Entry, Record
+
+_KINDS = {"text": rows.TEXT, "thinking": rows.THINKING, "completion": rows.COMPLETION}
+_SESSION_WIDTH = len(SessionRow.__struct_fields__)
+_LOAD = f"""
+    SELECT {rows.SESSION_COLUMNS}, {rows.TURN_COLUMNS} FROM sessions
+    LEFT JOIN turns ON turns.session_id = sessions.id AND turns.end_sequence IS NULL
+    WHERE sessions.path = ANY($1) ORDER BY turns.position
+"""
+_last_session_id = 0
+
+
+def _new_session_id() -> int:
+    """Rising ids keep new sessions together in the indexes. A clash only repeats the commit."""
+    global _last_session_id
+    _last_session_id = max(_last_session_id + 1, time.time_ns())
+    return _last_session_id
+
+
+class LockedSession:
+    """A session inside a commit. Nothing else can change it until the commit ends."""
+
+    def __init__(self, group: "Group", row: SessionRow, stored: Row | None) -> None:
+        self.group = group
+        self.row = row
+        self.stored = stored
+        self.open: dict[int, TurnRow] = {}
+        """The turns that have not ended, by position and in that order."""
+        self.turns: list[tuple[TurnRow, Row | None]] = []
+        """Those, and the ones that ended in this commit, each with its stored form."""
+        self.start = row.sequence
+        self.events: list[pb.StreamEvent] = []
+        """What this commit appends after `start`."""
+        self.event_bytes = 0
+        self.erased: list[str] = []
+        """The conversations that this commit resets."""
+        self._unsaved: list[Row] = []
+
+    @property
+    def running(self) -> TurnRow | None:
+        return next((turn for turn in self.open.values() if turn.running), None)
+
+    @property
+    def queued(self) -> list[TurnRow]:
+        return [turn for turn in self.open.values() if turn.start_time is None]
+
+    def open_turn(self, turn_id: str, **columns: Any) -> TurnRow:
+        """Begin a turn. Its first event must be appended next."""
+        position = self.row.sequence + 1
+        turn = TurnRow(
+            self.row.id,
+            position,
+            turn_id,
+            create_time=self.group.now,
+            compacted=position,
+            **columns,
+        )
+        self.open[position] = turn
+        self.turns.append((turn, None))
+        self.touch()
+        return turn
+
+    def set_owner(self, turn: TurnRow, owner: str | None) -> None:
+        mine = self.group.owner
+        self.group.gained[self.row.tenant] += (owner == mine) - (turn.owner == mine)
+        turn.owner = owner
+        turn.epoch += 1
+
+    def close_turn(self, turn: TurnRow) -> None:
+        """End a turn at the event just appended. That fences every later write to it."""
+        turn.end_sequence = self.row.sequence
+        turn.pending = turn.usage = None
+        self.set_owner(turn, None)
+        del self.open[turn.position]
+        self.touch()
+
+    def touch(self) -> None:
+        self.row.update_time = self.group.now
+
+    def append(self, turn: TurnRow | None, event: pb.StreamEvent, span: int = 1) -> None:
+        """Give an event its sequence. `span` is the byte length of text, and otherwise 1."""
+        self.row.sequence += span
+        event.sequence = self.row.sequence
+        event.create_time.CopyFrom(self.group.timestamp)
+        if turn:
+            event.turn_id = turn.id
+        size = self._store(turn.position if turn else 0, event)
+        if turn:
+            turn.event_bytes += size
+        self.events.append(event)
+        self.event_bytes += size
+
+    def append_record(self, turn: TurnRow, record: Record) -> None:
+        self.row.records += 1
+        data = rows.encode_record(record)
+        turn.event_bytes += len(data)
+        self._unsaved.append(
+            (self.row.id, self.row.sequence, self.row.records, turn.position, rows.RECORD, data)
+        )
+
+    async def find_turn(self, column: str, value: str) -> TurnRow | None:
+        """Find a turn, open or ended, by its `id` or its `request_id`."""
+        for turn, _ in self.turns:
+            if getattr(turn, column) == value:
+                return turn
+        if self.stored is None:
+            return None
+        return await reading.find_turn(self.group.transaction, self.row.id, column, value)
+
+    async def entries(self, turn: TurnRow, after: int = 0) -> list[Entry]:
+        """A turn's events and records, those of this commit included."""
+        await self.save_events()
+        return await reading.turn_entries(self.group.transaction, turn, after)
+
+    async def compact(self, turn: TurnRow, entries: list[Entry]) -> None:
+        """Store each run of text among these entries as one event. Cursors stay valid."""
+        for run in text.runs(entries):
+            if len(run) > 1:
+                await self.group.transaction.execute(
+                    "DELETE FROM events"
+                    " WHERE session_id = $1 AND sequence BETWEEN $2 AND $3 AND ordinal = 0",
+                    *(self.row.id, run[0].sequence, run[-1].sequence),
+                )
+                self._store(turn.position, text.join(run))
+        turn.compacted = self.row.sequence
+
+    def take_unsaved(self) -> list[Row]:
+        unsaved, self._unsaved = self._unsaved, []
+        return unsaved
+
+    async def save_events(self) -> None:
+        await self.group.insert_events(self.take_unsaved())
+
+    def _store(self, position: int, event: pb.StreamEvent) -> int:
+        kind = _KINDS.get(event.WhichOneof("event") or "", rows.OTHER)
+        data = event.SerializeToString()
+        self._unsaved.append((self.row.id, event.sequence, 0, position, kind, data))
+        return len(data)
+
+
+class Group:
+    def __init__(self, transaction: Transaction, owner: str, now: float) -> None:
+        self.transaction = transaction
+        self.owner = owner
+        self.now = now
+        self.timestamp = timestamp(now)
+        self.sessions: dict[str, LockedSession] = {}
+        self.gained = Counter[str]()
+        """By tenant, how many more turns this process will own after the commit."""
+        self.memo: dict[object, Any] = {}
+        """What one write of this commit worked out, for the others and for its observers."""
+
+    async def load(self, paths: Collection[str]) -> None:
+        """A session that is not stored yet is made up, and saved only if it gets touched."""
+        for found in await self.transaction.fetch(_LOAD, list(paths)) if paths else ():
+            stored, turn = found[:_SESSION_WIDTH], found[_SESSION_WIDTH:]
+            session = self.sessions.get(stored[1])
+            if session is None:
+                session = LockedSession(self, SessionRow(*stored), stored)
+                self.sessions[stored[1]] = session
+            if turn[0] is not None:
+                row = session.open[turn[1]] = TurnRow(*turn)
+                session.turns.append((row, turn))
+        for path in paths:
+            if path not in self.sessions:
+                new = SessionRow(_new_session_id(), path, rows.split_path(path)[0], self.now, 0)
+                self.sessions[path] = LockedSession(self, new, None)
+
+    async def insert_events(self, events: list[Row]) -> None:
+        if events:
+            await self.transaction.execute_many(
+                "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6)", events
+            )
+
+    async def save(self) -> None:
+        """Write what changed, with one statement for all the rows that changed alike."""
+        events: list[Row] = []
+        statements: dict[str, list[Row]] = defaultdict(list)
+        for session in self.sessions.values():
+            if session.row.update_time:
+                events += session.take_unsaved()
+                _plan(statements, session.row, session.stored)
+                for turn, stored in session.turns:
+                    _plan(statements, turn, stored)
+        await self.insert_events(events)
+        for sql, arguments in statements.items():
+            await self.transaction.execute_many(sql, arguments)
+
+
+def timestamp(seconds: float) -> Timestamp:
+    return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e6) * 1000)
+
+
+def _plan(statements: dict[str, list[Row]], row: SessionRow | TurnRow, stored: Row | None) -> None:
+    values = astuple(row)
+    if stored is None:
+        statements[_insert(type(row))].append(values)
+    elif values != stored:
+        changed = tuple([i for i, value in enumerate(values) if value != stored[i]])
+        sql, key_width = _update(type(row), changed)
+        statements[sql].append([*values[:key_width], *[values[i] for i in changed]])
+
+
+@cache
+def _insert(row_type: type[SessionRow | TurnRow]) -> str:
+    table = "sessions" if row_type is SessionRow else "turns"
+    names = row_type.__struct_fields__
+    marks = ", ".join(f"${number}" for number in range(1, len(names) + 1))
+    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks})"
+
+
+@cache
+def _update(row_type: type[SessionRow | TurnRow], changed: tuple[int, ...]) -> tuple[str, int]:
+    """Only the changed columns are set, so that a token costs no index update."""
+    table, key_width, where = "sessions", 1, "id = $1"
+    if row_type is TurnRow:
+        table, key_width = "turns", 2
+        where = "session_id = $1 AND position = $2 AND end_sequence IS NULL"
+    names = row_type.__struct_fields__
+    sets = ", ".join(f"{names[i]} = ${n}" for n, i in enumerate(changed, start=key_width + 1))
+    return f"UPDATE {table} SET {sets} WHERE {where}", key_width

@@ -1,0 +1,221 @@
+"""Commits writes in groups, and tells readers and observers once they are on disk."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, TypeVar
+
+from golemd import v1 as pb
+from golemd_server import limits
+from golemd_server.errors import RequestError
+from golemd_server.journal import reading
+from golemd_server.journal.database import Connection, Database, DatabaseDownError
+from golemd_server.journal.feed import Chunk, Feed
+from golemd_server.journal.group import Group, LockedSession
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+OWNER_LEASE_SECONDS = 10
+_GROUP_WRITES = 512
+_RETRY_SECONDS = 0.2
+# A disk counts as having room again once this much fits.
+_BALLAST = 256 * limits.KIB
+
+
+class _Write(NamedTuple):
+    paths: Collection[str]
+    apply: Callable[[Group], Awaitable[Any]]
+    future: asyncio.Future[Any]
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.owner = f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
+        self.feed = Feed(self.read_page)
+        self.participants: list[Callable[[LockedSession], Awaitable[None]]] = []
+        """Run inside each commit, on each of its sessions, after the writes."""
+        self.observers: list[Callable[[LockedSession], None]] = []
+        """Told of each session of a commit that is on disk."""
+        self.health_observers: list[Callable[[], None]] = []
+        self.commit_observers: list[Callable[[float], None]] = []
+        """Told how many seconds each commit took."""
+        self.outage: str | None = None
+        """Why nothing can be committed now."""
+        self.up_since = time.monotonic()
+        self._writes: list[_Write] = []
+        self._committer: asyncio.Task[None] | None = None
+        self._closed = False
+
+    def change(
+        self, path: str, write: Callable[[LockedSession], Awaitable[T]]
+    ) -> asyncio.Future[T]:
+        """Change one session in the next commit. The future is done once that is on disk.
+
+        Writes run in the order of these calls, even if nobody awaits them. A write refuses by
+        raising `RequestError` before it changes anything. It may be run again after a
+        rollback, so it must change nothing outside the commit.
+        """
+        return self.write(lambda group: write(group.sessions[path]), (path,))
+
+    def write(
+        self, write: Callable[[Group], Awaitable[T]], paths: Collection[str] = ()
+    ) -> asyncio.Future[T]:
+        """Like `change`, for several sessions at once or for rows that belong to none."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        if self._closed or self.outage:
+            future.set_exception(unavailable(self.outage) if self.outage else shutting_down())
+        else:
+            self._writes.append(_Write(paths, write, future))
+            self._committer = self._committer or asyncio.create_task(self._commit_all())
+        return future
+
+    @asynccontextmanager
+    async def read(self) -> AsyncIterator[Connection]:
+        if self._closed:
+            raise shutting_down()
+        try:
+            async with self.database.snapshot() as connection:
+                yield connection
+        except DatabaseDownError as error:
+            raise unavailable(str(error)) from error
+
+    async def read_page(self, path: str, cursor: int, turn_id: str = "") -> reading.Page:
+        async with self.read() as connection:
+            return await reading.read_page(connection, path, cursor, turn_id)
+
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a read or a write until the database takes it."""
+        while True:
+            try:
+                return await attempt()
+            except RequestError as error:
+                if error.reason != pb.ERROR_REASON_STORE_UNAVAILABLE:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def register(self, group: Group, ballast: bytes | None = None) -> None:
+        """Take or renew the lease under which this process owns turns."""
+        await group.transaction.execute(
+            "INSERT INTO owners VALUES ($1, $2, $3)"
+            " ON CONFLICT (id) DO UPDATE SET expire_time = $2, ballast = $3",
+            *(self.owner, group.now + OWNER_LEASE_SECONDS, ballast),
+        )
+
+    async def close(self) -> None:
+        self._closed = True
+        self.feed.refusal = lambda reader: shutting_down()
+        self.feed.wake()
+        if self._committer:
+            if self.outage:
+                self._committer.cancel()
+            await asyncio.wait([self._committer])
+
+    async def _commit_all(self) -> None:
+        try:
+            while self._writes:
+                writes, self._writes = self._writes[:_GROUP_WRITES], self._writes[_GROUP_WRITES:]
+                await self._commit(writes)
+                if self.outage:
+                    await self._recover()
+                await asyncio.sleep(0)  # Those who waited for this commit join the next.
+        finally:
+            self._committer = None
+
+    async def _commit(self, writes: list[_Write]) -> None:
+        began = time.monotonic()
+        results: list[Any] = []
+        try:
+            async with self.database.transaction() as transaction:
+                paths = {path for write in writes for path in write.paths}
+                group = Group(transaction, self.owner, await transaction.lock(paths))
+                await group.load(paths)
+                for write in writes:
+                    try:
+                        results.append(await write.apply(group))
+                    except RequestError as refusal:
+                        results.append(refusal)
+                for session in group.sessions.values():
+                    for participant in self.participants:
+                        await participant(session)
+                await group.save()
+        except DatabaseDownError as error:
+            self._set_outage(str(error))
+            if not (error.outcome and await error.outcome()):
+                _fail(writes, unavailable(str(error)))
+                return
+        except Exception as error:
+            # A fault in one write must not fail the others: halve the group to find it.
+            if len(writes) == 1:
+                log.exception("a write to the journal failed")
+                _fail(writes, error)
+            else:
+                await self._commit(writes[: len(writes) // 2])
+                await self._commit(writes[len(writes) // 2 :])
+            return
+
+        self._publish(group, time.monotonic() - began)
+        for write, result in zip(writes, results, strict=True):
+            if isinstance(result, RequestError):
+                _fail([write], result)
+            elif not write.future.done():
+                write.future.set_result(result)
+
+    def _publish(self, group: Group, seconds: float) -> None:
+        for path, session in group.sessions.items():
+            if session.events:
+                end = session.row.sequence
+                self.feed.publish(
+                    path, Chunk(session.start, end, session.events, session.event_bytes)
+                )
+            for observer in self.observers:
+                try:
+                    observer(session)
+                except Exception:
+                    log.exception("an observer of the journal failed")
+        for timer in self.commit_observers:
+            timer(seconds)
+
+    def _set_outage(self, cause: str | None) -> None:
+        changed = bool(cause) != bool(self.outage)
+        self.outage = cause
+        if cause:
+            _fail(self._writes, unavailable(cause))
+            self._writes = []
+        if changed:
+            self.up_since = time.monotonic()
+            log.warning("the database %s", f"cannot commit: {cause}" if cause else "works again")
+            self.feed.wake()
+            for observer in self.health_observers:
+                observer()
+
+    async def _recover(self) -> None:
+        while self.outage and not self._closed:
+            try:
+                for ballast in (bytes(_BALLAST), None):
+                    async with self.database.transaction() as transaction:
+                        now = await transaction.lock([])
+                        await self.register(Group(transaction, self.owner, now), ballast)
+                self._set_outage(None)
+            except DatabaseDownError:
+                await asyncio.sleep(_RETRY_SECONDS)
+
+
+def unavailable(cause: str) -> RequestError:
+    return RequestError(pb.ERROR_REASON_STORE_UNAVAILABLE, f"the database is unavailable: {cause}")
+
+
+def shutting_down() -> RequestError:
+    return RequestError(pb.ERROR_REASON_SHUTTING_DOWN, "the server is shutting down")
+
+
+def _fail(writes: list[_Write], error: Exception) -> None:
+    for write in writes:
+        if not write.future.done():
+            write.future.set_exception(error)

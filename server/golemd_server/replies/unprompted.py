@@ -1,0 +1,48 @@
+"""A worker's unprompted message or reply: a turn of its own, outside the session's queue."""
+
+from copy import copy
+
+from golemd import v1 as pb
+from golemd_server.errors import RequestError
+from golemd_server.journal import blobs
+from golemd_server.journal.group import LockedSession
+from golemd_server.journal.rows import digest
+from golemd_server.replies import ending, leases, patches
+
+
+async def speak(
+    lease_id: str, draft: pb.Message, trace_id: str, timeout: float, session: LockedSession
+) -> pb.Outcome.ValueType:
+    """Store a message. A STREAMING one stays open for patches, and any other ends at once."""
+    message = copy(draft)
+    message.sender_id = await leases.require(session.group, session.row.tenant, lease_id)
+    message.type = message.type or "text"
+    content = digest(message)
+    if earlier := await session.find_turn("id", message.id):
+        await patches.refuse_if_erased(session, earlier)
+        if earlier.prompted or earlier.request_hash != content:
+            raise RequestError(
+                pb.ERROR_REASON_ID_REUSED,
+                f"message id {message.id!r} was already used with other content",
+            )
+        return pb.OUTCOME_DUPLICATE
+    await blobs.require(session, message.blob_ids)
+
+    now = session.group.now
+    turn = session.open_turn(
+        message.id,
+        request_hash=content,
+        prompted=False,
+        for_worker=True,
+        lease_id=lease_id,
+        start_time=now,
+        deadline=now + timeout,
+        body_bytes=len(message.body.encode()),
+    )
+    message.role = pb.ROLE_ASSISTANT
+    message.turn_id, message.sequence, message.trace_id = turn.id, turn.position, trace_id
+    message.create_time.CopyFrom(session.group.timestamp)
+    session.append(turn, pb.StreamEvent(message=message))
+    if message.state != pb.MESSAGE_STATE_STREAMING:
+        await ending.end(session, turn, ending.Ending(pb.COMPLETION_STATUS_COMPLETED))
+    return pb.OUTCOME_CREATED

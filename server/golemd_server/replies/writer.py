@@ -1,0 +1,153 @@
+"""Carries what an engine writes to the journal.
+
+It has one write in flight at a time. What comes meanwhile gathers, text merged, for the
+next commit. While the database is down it keeps everything and tries again.
+"""
+
+import asyncio
+from collections.abc import Awaitable
+
+from golemd import v1 as pb
+from golemd_server import limits
+from golemd_server.errors import EngineError, RequestError
+from golemd_server.journal.group import LockedSession
+from golemd_server.journal.journal import Journal
+from golemd_server.journal.rows import TurnRow
+from golemd_server.replies import ending, writing
+from golemd_server.replies.ending import Ending
+from golemd_server.replies.writing import Item
+from golemd_server.unicode import clip
+
+_BACKLOG_CHARACTERS = 256 * limits.KIB
+_RETRY_SECONDS = 0.2
+_NOT_STORED = ending.failed(EngineError(pb.ERROR_CODE_INTERNAL, "the reply could not be stored"))
+
+
+class Writer:
+    def __init__(self, journal: Journal, path: str, turn: TurnRow, sequence: int) -> None:
+        self.sequence = sequence
+        """Where the session stood after this writer's last commit."""
+        self._journal = journal
+        self._path = path
+        self._position, self._epoch = turn.position, turn.epoch
+        self._items: list[Item] = []
+        self._pieces: list[str] = []
+        self._thinking = False  # What the pieces are.
+        self._backlog = 0
+        self._ending: Ending | None = None
+        self._taken = 0
+        self._busy = False
+        self._closed = False
+        self._waiters: list[asyncio.Future[None]] = []
+
+    @property
+    def backed_up(self) -> bool:
+        return self._backlog > _BACKLOG_CHARACTERS
+
+    def add_text(self, content: str, *, thinking: bool = False) -> None:
+        if self._closed or self._ending:
+            return
+        if thinking != self._thinking:
+            self._seal()
+            self._thinking = thinking
+        self._pieces.append(content)
+        self._backlog += len(content)
+        self._send()
+
+    def add(self, *items: Item) -> None:
+        if not (self._closed or self._ending):
+            self._seal()
+            self._items += items
+            self._send()
+
+    def end(self, how: Ending) -> None:
+        """End the turn after all that was added. The first ending counts."""
+        if not (self._closed or self._ending):
+            self._ending = how
+            self._send()
+
+    def flush(self) -> Awaitable[None]:
+        """Done once all that was added is on disk. Cancelled if the turn ends first."""
+        waiter = asyncio.get_running_loop().create_future()
+        if self._closed:
+            waiter.cancel()
+        elif self._busy:
+            self._waiters.append(waiter)
+        else:
+            waiter.set_result(None)
+        return waiter
+
+    def close(self) -> None:
+        """The turn has ended, or has another owner."""
+        self._closed = True
+        for waiter in self._waiters:
+            waiter.cancel()
+
+    def _seal(self) -> None:
+        if self._pieces:
+            event = pb.StreamEvent()
+            (event.thinking if self._thinking else event.text).content = "".join(self._pieces)
+            self._items.append(event)
+            self._pieces = []
+
+    def _send(self) -> None:
+        if not self._busy:
+            self._busy = True
+            self._submit()
+
+    def _submit(self) -> None:
+        if not self._closed:
+            self._journal.change(self._path, self._write).add_done_callback(self._written)
+
+    async def _write(self, session: LockedSession) -> LockedSession | None:
+        turn = session.open.get(self._position)
+        if turn is None or turn.epoch != self._epoch:
+            return None
+        self._seal()
+        items, how = self._items[:], self._ending
+        self._taken = len(items)
+        try:
+            writing.check(turn, items)
+        except RequestError as refusal:
+            how = ending.failed(EngineError(pb.ERROR_CODE_REPLY_TOO_LARGE, f"the {refusal}"))
+            await _write_what_fits(session, turn, items)
+        else:
+            await writing.write(session, turn, items)
+        if how:
+            await ending.end(session, turn, how)
+        return session
+
+    def _written(self, commit: asyncio.Future[LockedSession | None]) -> None:
+        match commit.exception():
+            case RequestError(reason=pb.ERROR_REASON_STORE_UNAVAILABLE):
+                commit.get_loop().call_later(_RETRY_SECONDS, self._submit)
+            case None if session := commit.result():
+                self.sequence = session.row.sequence
+                del self._items[: self._taken]
+                self._backlog = sum(map(len, self._pieces))
+                if self._position not in session.open:
+                    self.close()
+                elif self._items or self._pieces or self._ending:
+                    self._submit()
+                else:
+                    self._busy = False
+                    while self._waiters:
+                        if not (waiter := self._waiters.pop()).done():
+                            waiter.set_result(None)
+            case None | RequestError():
+                self.close()
+            case _ if self._ending is not _NOT_STORED:
+                self._items, self._pieces, self._ending = [], [], _NOT_STORED
+                self._submit()
+
+
+async def _write_what_fits(session: LockedSession, turn: TurnRow, items: list[Item]) -> None:
+    for item in items:
+        try:
+            writing.check(turn, [item])
+        except RequestError:
+            room = limits.BODY_BYTES - turn.body_bytes
+            if isinstance(item, pb.StreamEvent) and (rest := clip(item.text.content, room)):
+                await writing.write(session, turn, [pb.StreamEvent(text=pb.Text(content=rest))])
+            return
+        await writing.write(session, turn, [item])

@@ -1,0 +1,103 @@
+"""Adds to an open reply, inside a commit, and holds it to its limits."""
+
+from collections.abc import Sequence
+from copy import copy
+
+from golemd import v1 as pb
+from golemd_server import limits
+from golemd_server.errors import RequestError, too_large
+from golemd_server.journal import blobs
+from golemd_server.journal.group import LockedSession
+from golemd_server.journal.rows import TurnRow
+from golemd_server.records import Record
+from golemd_server.replies.overflow import Spill
+
+Item = pb.StreamEvent | Record | Spill | pb.Usage
+
+# Merging text as a turn goes keeps the work at its end small, however long it ran.
+_COMPACT_EVERY = 8 * limits.KIB
+
+
+def check(turn: TurnRow, items: Sequence[Item]) -> None:
+    """Raise `RequestError` unless the reply can take all of these, in this order."""
+    draft = copy(turn)
+    for item in items:
+        if isinstance(item, pb.StreamEvent):
+            _count(draft, item)
+            draft.event_bytes += item.ByteSize()
+    if draft.body_bytes > limits.BODY_BYTES:
+        raise too_large("body", limits.BODY_BYTES)
+    if draft.thinking_bytes > limits.THINKING_BYTES:
+        raise too_large("thinking", limits.THINKING_BYTES)
+    if draft.part_count > limits.PARTS:
+        raise too_large("parts", limits.PARTS, "parts")
+    if draft.event_bytes > max(turn.event_bytes, limits.TURN_BYTES):
+        raise too_large("reply", limits.TURN_BYTES, "bytes of events")
+
+
+async def write(session: LockedSession, turn: TurnRow, items: Sequence[Item]) -> None:
+    """Append items that passed `check`."""
+    for item in items:
+        if isinstance(item, pb.StreamEvent):
+            session.append(turn, item, _count(turn, item))
+        elif isinstance(item, Record):
+            session.append_record(turn, item)
+        elif isinstance(item, Spill):
+            await blobs.store(session, item.blob, item.data)
+        else:
+            _add_usage(turn, item)
+    if session.row.sequence - turn.compacted > _COMPACT_EVERY:
+        await session.compact(turn, await session.entries(turn, after=turn.compacted))
+
+
+def _count(turn: TurnRow, event: pb.StreamEvent) -> int:
+    """Keep the turn's sizes equal to its fold's. Returns how far the event moves the sequence."""
+    match event.WhichOneof("event"):
+        case "text":
+            span = len(event.text.content.encode())
+            turn.body_bytes += span
+            return span
+        case "thinking":
+            span = len(event.thinking.content.encode())
+            turn.thinking_bytes += span
+            turn.part_count += turn.thinking_at != turn.body_bytes
+            turn.thinking_at = turn.body_bytes
+            return span
+        case "tool_call" | "tool_result":
+            turn.part_count += 1
+            turn.thinking_at = None
+            if event.tool_call.pending:
+                call = event.tool_call
+                turn.set_pending_calls(turn.pending_calls | {call.id: call.actor})
+        case "tool_answer":
+            pending = turn.pending_calls
+            del pending[event.tool_answer.tool_call_id]
+            turn.set_pending_calls(pending)
+        case "edit":
+            _count_edit(turn, event.edit)
+    return 1
+
+
+def _count_edit(turn: TurnRow, edit: pb.Edit) -> None:
+    match edit.WhichOneof("change"):
+        case "set_body":
+            turn.body_bytes = len(edit.set_body.encode())
+        case "add_part":
+            edit.add_part.body_offset = turn.body_bytes
+            turn.part_count += 1
+        case "clear_parts":
+            turn.part_count = 0
+        case "replace_part" if not 0 <= edit.replace_part.index < turn.part_count:
+            raise RequestError(
+                pb.ERROR_REASON_PART_INDEX_OUT_OF_RANGE,
+                f"there is no part {edit.replace_part.index}: the reply has {turn.part_count}",
+                part_count=turn.part_count,
+            )
+
+
+def _add_usage(turn: TurnRow, usage: pb.Usage) -> None:
+    total = pb.Usage.FromString(turn.usage or b"")
+    for field, value in usage.ListFields():
+        if field.name != "duration":
+            setattr(total, field.name, getattr(total, field.name) + value)
+    turn.usage = total.SerializeToString()

@@ -1,0 +1,1 @@
+"""The gRPC edge. Nothing below it imports grpc."""

@@ -1,0 +1,70 @@
+"""Fixtures that open assistants and servers, and close them after the test.
+
+Each takes golem.yaml's keys. Give `dir` to use a directory again, as it is unless keys are given.
+"""
+
+import itertools
+from contextlib import AsyncExitStack
+
+import pytest
+
+from golemd_server import Engine, create_assistant, start_server
+from golemd_server.testing import ScriptedEngine
+from tests.harness.servers import LocalServer, ServerProcess, write_config
+
+
+@pytest.fixture
+async def cleanup():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_directory(tmp_path):
+    numbers = itertools.count(1)
+
+    def make(dir=None, **keys):
+        directory = dir or tmp_path / f"assistant{next(numbers)}"
+        if keys or not (directory / "golem.yaml").exists():
+            write_config(directory, keys)
+        return directory
+
+    return make
+
+
+@pytest.fixture
+def open_assistant(make_directory, cleanup):
+    async def open(engine=None, *, tools=(), filter=None, **keys):
+        own = engine if isinstance(engine, Engine) else None if engine else ScriptedEngine()
+        directory = make_directory(**keys, **({} if own else {"engine": engine}))
+        assistant = create_assistant(directory, own, tools=tools, filter=filter)
+        return await cleanup.enter_async_context(assistant)
+
+    return open
+
+
+@pytest.fixture
+def serve(open_assistant, cleanup):
+    async def start(engine=None, **keys):
+        assistant = await open_assistant(engine, **keys)
+        local = LocalServer(assistant, await start_server(assistant, "127.0.0.1:0"))
+        cleanup.push_async_callback(local.server.stop, 0)
+        cleanup.push_async_callback(local.disconnect)
+        await local.connect(local.server.address)
+        return local
+
+    return start
+
+
+@pytest.fixture
+def spawn(make_directory, cleanup):
+    async def start(*, env=None, args=(), **keys):
+        process = ServerProcess(make_directory(**keys), env, args)
+        cleanup.push_async_callback(process.disconnect)
+        try:
+            await process.start()
+        finally:
+            cleanup.push_async_callback(process.kill)
+        return process
+
+    return start
