@@ -91,6 +91,9 @@ class TurnError(Exception):
         return f"the turn ended {status}" + (f": {self.error.message}" if self.error else "")
 
 
+REPLY_GONE = (ClosedError, HistoryClearedError, LeaseLostError, ReplyFinishedError)
+"""After one of these, a worker can do nothing more for a reply."""
+
 _BY_REASON: dict[str, type[CallError]] = {
     "HISTORY_CLEARED": HistoryClearedError,
     "LEASE_LOST": LeaseLostError,
