@@ -4,7 +4,9 @@ import re
 import secrets
 from dataclasses import dataclass
 
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}(-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(?:-|$)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +19,14 @@ class Caller:
     traceparent: str = ""
     """The call's W3C trace context, if it had one."""
 
-    def trace_id(self) -> str:
-        """The caller's trace id, or else a new one."""
+    def trace_context(self) -> str:
+        """The caller's `traceparent` if that is valid, or else a new trace with no parent."""
         match = _TRACEPARENT.match(self.traceparent)
-        return match[1] if match else secrets.token_hex(16)
+        return f"00{match[1]}" if match else f"00-{secrets.token_hex(16)}-{0:016}-00"
+
+    def trace_id(self) -> str:
+        return trace_id_of(self.trace_context())
+
+
+def trace_id_of(trace_context: str) -> str:
+    return trace_context[3:35]

@@ -7,7 +7,7 @@ import msgspec
 from golemd_server.directory.agent_config import AgentConfig
 from golemd_server.directory.model_config import ModelsConfig, OptionsConfig, ProviderConfig
 from golemd_server.directory.section import Positive, Seconds, Section
-from golemd_server.directory.server_config import AuthConfig
+from golemd_server.directory.server_config import AuthConfig, TlsConfig
 from golemd_server.directory.tool_config import McpServerConfig
 
 EngineName = Literal[
@@ -44,6 +44,7 @@ class GolemConfig(Section):
 
     max_concurrent: Positive = 10
     max_concurrent_per_tenant: Positive | None = None
+    max_streams_per_tenant: Positive | None = None
     max_queue_per_session: Annotated[int, msgspec.Meta(ge=0)] = 3
     timeout: Seconds = 300
     lease_seconds: Seconds = 15
@@ -52,3 +53,4 @@ class GolemConfig(Section):
     database: str | None = None
     retention_days: Seconds | None = None
     auth: AuthConfig | Literal["none"] | None = None
+    tls: TlsConfig | None = None
