@@ -4,6 +4,7 @@ import argparse
 import gc
 import json
 import platform
+import signal
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -102,12 +103,16 @@ async def compare(arguments, provider_url):
 
 def main():
     arguments = parse_arguments()
+    # The servers must be stopped however this ends.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.disable()
     try:
         with processes.start_provider() as provider_url:
             print_report(uvloop.run(compare(arguments, provider_url)))
     except processes.RunError as error:
         sys.exit(f"The run failed. {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,6 @@ from tests.benchmarks.compare import provider
 from tests.benchmarks.compare.processes import RunError
 
 LONGEST_LOAD = 240
-# A provider or a reader that is later than this bends the figures.
-HARNESS_SLACK = 0.05
 
 
 def p99(values):
@@ -108,17 +106,11 @@ class Load:
     def first_token(self):
         return p99(turn.first_token() for turn in self.turns if turn.pieces)
 
-    def reader_lag(self):
-        return p99(self.reader_lags)
-
-    def harness_limit(self):
-        """What the provider or this process failed to keep up with, if anything."""
-        late = p99(late for turn in self.turns if turn.paced for late in turn.provider_lateness())
-        if max(late, self.reader_lag()) <= HARNESS_SLACK:
-            return None
-        return (
-            f"at p99 the provider was {late * 1e3:.0f} ms late "
-            f"and the load generator {self.reader_lag() * 1e3:.0f} ms"
+    def harness_lag(self):
+        """How far the provider or this process fell behind its schedule, at p99."""
+        paced = (turn for turn in self.turns if turn.paced)
+        return max(
+            p99(late for turn in paced for late in turn.provider_lateness()), p99(self.reader_lags)
         )
 
     async def watch_lag(self):

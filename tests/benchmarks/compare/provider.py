@@ -12,6 +12,7 @@ import time
 from collections import deque
 
 TOKEN_INTERVAL = 0.02
+TICK = 0.002
 
 
 def prompt(tokens, *, paced):
@@ -66,18 +67,32 @@ def send_times(text):
     return [int(token, 16) / 1e6 for token in text.split()]
 
 
+def write_reply(write, tokens):
+    """Write a reply, pausing between its tokens."""
+    write(OPENING)
+    sent = 0
+    for left in reversed(range(tokens)):
+        # The times only rise, which is how a reader tells a repeated token.
+        now = time.monotonic_ns() // 1000
+        sent = now if now > sent else sent + 1
+        write(TOKEN % sent)
+        if left:
+            yield True
+    write(CLOSING)
+
+
 class Connection(asyncio.Protocol):
     def __init__(self, waiting):
         self.waiting = waiting
         self.received = b""
-        self.tokens_left = 0
-        self.last_sent = 0
+        self.reply = None
 
     def connection_made(self, transport):
         self.transport = transport
 
     def connection_lost(self, error):
-        self.tokens_left = 0
+        if self.reply:
+            self.reply.close()
 
     def data_received(self, data):
         self.received += data
@@ -92,26 +107,13 @@ class Connection(asyncio.Protocol):
             self.transport.write(NOT_FOUND)
             return
         tokens, pace = PROMPT.findall(body)[-1]
-        self.tokens_left = int(tokens)
-        self.transport.write(OPENING)
+        self.reply = write_reply(self.transport.write, int(tokens))
         if pace == b"paced":
-            self.send_paced(time.monotonic())
+            next(self.reply, False)
+            self.waiting.append((time.monotonic() + TOKEN_INTERVAL, self.reply))
         else:
-            while self.tokens_left and not self.transport.is_closing():
-                self.send_token()
-
-    def send_paced(self, due):
-        self.send_token()
-        if self.tokens_left:
-            self.waiting.append((due + TOKEN_INTERVAL, self))
-
-    def send_token(self):
-        # The times only rise, which is how a reader tells a repeated token.
-        self.last_sent = max(time.monotonic_ns() // 1000, self.last_sent + 1)
-        self.transport.write(TOKEN % self.last_sent)
-        self.tokens_left -= 1
-        if not self.tokens_left:
-            self.transport.write(CLOSING)
+            for _ in self.reply:
+                pass
 
 
 async def serve():
@@ -122,17 +124,17 @@ async def serve():
     )
     print(server.sockets[0].getsockname()[1], flush=True)
     while True:
-        await asyncio.sleep(waiting[0][0] - time.monotonic() if waiting else TOKEN_INTERVAL / 2)
+        await asyncio.sleep(TICK if waiting else TOKEN_INTERVAL / 2)
         now = time.monotonic()
         for _ in range(len(waiting)):
             if waiting[0][0] > now:
                 break
-            due, connection = waiting.popleft()
-            if connection.tokens_left:
-                connection.send_paced(due)
+            due, reply = waiting.popleft()
+            if next(reply, False):
+                waiting.append((due + TOKEN_INTERVAL, reply))
 
 
 if __name__ == "__main__":
-    gc.freeze()
+    gc.disable()
     # Not uvloop, which would gather a burst's writes into one.
     asyncio.run(serve())

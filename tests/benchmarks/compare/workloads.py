@@ -14,6 +14,8 @@ from tests.benchmarks.compare.provider import TOKEN_INTERVAL
 MOST_DELAY = 0.25
 MOST_FIRST_TOKEN = 1
 PRECISION = 1.1
+# A provider or a reader that is later than this bends the figures.
+HARNESS_SLACK = 0.05
 # A capacity trial opens its streams over 3 s, and then all are live for 5 s.
 TRIAL_RAMP = 3
 TRIAL_TOKENS = 400
@@ -29,9 +31,12 @@ class Run:
     figures: dict = field(default_factory=dict)
     doubts: list = field(default_factory=list)
 
-    def doubt_harness(self, workload, limit):
-        if limit:
-            self.doubts.append(f"{workload}: the harness, not the server, was the limit: {limit}")
+    def doubt_harness(self, subject, lag):
+        if lag > HARNESS_SLACK:
+            self.doubts.append(
+                f"{subject}: the provider and load generator were the limit, "
+                f"{lag * 1e3:.0f} ms behind at p99"
+            )
 
 
 async def warm_up(server):
@@ -71,7 +76,7 @@ async def paced(server, run):
         await load.streams(run.streams, tokens=round(run.seconds / TOKEN_INTERVAL), ramp=1)
     run.figures["paced_us"] = load.cpu_seconds / load.tokens() * 1e6
     run.figures["paced_delay_ms"] = load.delay() * 1e3
-    run.doubt_harness("paced", load.harness_limit())
+    run.doubt_harness("paced", load.harness_lag())
 
 
 async def burst(server, run):
@@ -90,13 +95,13 @@ async def capacity(server, run):
     """Widen from a guess until one size holds and another does not, then bisect."""
     streams = run.last_capacity or server.system.likely_capacity
     step = PRECISION if run.last_capacity else PRECISION**4
-    held, broke, limit = 0, math.inf, None
+    held, broke, lag_at_break = 0, math.inf, 0
     while broke > max(held * PRECISION, held + 1):
-        holds, harness_limit = await trial(server, streams)
+        holds, lag = await trial(server, streams)
         if holds:
             held = streams
         else:
-            broke, limit = streams, harness_limit
+            broke, lag_at_break = streams, lag
         if broke == math.inf:
             streams = max(int(held * step), held + 1)
         elif not held:
@@ -105,23 +110,23 @@ async def capacity(server, run):
             streams = round(math.sqrt(held * broke))
         step = min(step**2, 2.5)
     run.figures["capacity"] = held
-    run.doubt_harness(f"capacity is at least {held}", limit)
+    run.doubt_harness(f"capacity is at least {held}", lag_at_break)
 
 
 async def trial(server, streams):
-    """Whether the server is shown to hold this many, and the harness's fault if it is not."""
+    """Whether the server is shown to hold this many, and the harness's lag if it mattered."""
     async with measure(server, may_fail=True) as load:
         await load.streams(streams, TRIAL_TOKENS, TRIAL_RAMP)
-    delay, first_token, limit = load.delay(), load.first_token(), load.harness_limit()
+    delay, first_token, lag = load.delay(), load.first_token(), load.harness_lag()
     print(
-        f"    {streams} streams: p99 delay {delay * 1e3:.0f} ms, p99 first token "
-        f"{first_token * 1e3:.0f} ms, {load.failures()} failed" + (f"; {limit}" if limit else ""),
+        f"    {streams} streams, {load.failures()} failed. At p99: delay {delay * 1e3:.0f} ms, "
+        f"first token {first_token * 1e3:.0f} ms, harness {lag * 1e3:.0f} ms behind",
         file=sys.stderr,
     )
     excess = max(delay - MOST_DELAY, first_token - MOST_FIRST_TOKEN)
-    if load.failures() or excess > load.reader_lag():
-        return False, None
-    return excess < 0 and not limit, limit
+    if load.failures() or excess > lag:
+        return False, 0
+    return excess < 0 and lag <= HARNESS_SLACK, lag
 
 
 async def overload(server, run):
@@ -161,7 +166,7 @@ async def overload(server, run):
         )
     run.figures["overload_delay_ms"] = load.delay() * 1e3
     run.figures["overload_failed"] = load.failures()
-    run.doubt_harness("overload", load.harness_limit())
+    run.doubt_harness("overload", load.harness_lag())
 
 
 # In the order that they run: those that leave the most sessions behind come last.

@@ -1,4 +1,4 @@
-"""a2a-sdk over gRPC, with tasks in memory and not copied."""
+"""a2a-sdk over gRPC, with tasks in memory and not copied, on the faster of its two handlers."""
 
 import gc
 import sys
@@ -8,7 +8,7 @@ import model
 import uvloop
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
+from a2a.server.request_handlers import GrpcHandler, LegacyRequestHandler
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2, a2a_pb2_grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -31,7 +31,7 @@ class Assistant(AgentExecutor):
 
 async def serve(port):
     card = a2a_pb2.AgentCard(name="bench", capabilities={"streaming": True})
-    handler = DefaultRequestHandler(Assistant(), InMemoryTaskStore(use_copying=False), card)
+    handler = LegacyRequestHandler(Assistant(), InMemoryTaskStore(use_copying=False), card)
     server = grpc.aio.server()
     a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
