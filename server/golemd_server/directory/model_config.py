@@ -1,6 +1,8 @@
 """The sections of golem.yaml that say how to call a model."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from golemd_server.directory.section import Positive, Section
 
@@ -19,10 +21,11 @@ class ModelsConfig(Section):
 
 class OptionsConfig(Section):
     max_tokens: Positive | None = None
-    stop_sequences: tuple[str, ...] = ()
-    temperature: float | None = None
-    thinking: bool | None = None
+    stop_sequences: tuple[Annotated[str, msgspec.Meta(min_length=1)], ...] = ()
+    temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] | None = None
+    thinking: bool = True
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     token_budget: Positive | None = None
     mode: str | None = None
+    output_schema: dict[str, Any] | None = None
     max_steps: Positive = 100

@@ -1,0 +1,122 @@
+"""Reads the stream of Anthropic's Messages API."""
+
+from typing import Any
+
+import msgspec
+
+from golemd import v1 as pb
+from golemd_server.engines.model.dialect import Reader, Sink
+from golemd_server.engines.model.failures import stream_error
+from golemd_server.engines.model.messages import Call
+from golemd_server.engines.model.sse import EventDecoder
+
+_USAGE_FIELDS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read_input_tokens": "cache_read_tokens",
+    "cache_creation_input_tokens": "cache_write_tokens",
+}
+
+
+class _Delta(msgspec.Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+
+
+class _Block(_Delta, gc=False):
+    type: str = ""
+    id: str = ""
+    name: str = ""
+    data: str = ""
+    input: Any = None
+
+
+class _Start(msgspec.Struct, gc=False):
+    usage: dict[str, Any] | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    """One shape for all kinds, so that a kind that is new to us decodes and is passed over."""
+
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: _Block | None = None
+    message: _Start | str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+_DECODER = EventDecoder(_Event)
+
+
+class AnthropicReader(Reader):
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink)
+        self._blocks: dict[int, tuple[_Block, list[str]]] = {}
+        self._usage: dict[str, int] = {}
+        self._stop = "end_turn"
+
+    def feed(self, events: list[bytes]) -> None:
+        text = self._text
+        for event in _DECODER.decode(events):
+            delta = event.delta
+            if delta and delta.text:
+                text.append(delta.text)
+            else:
+                self._take(event)
+
+    def calls(self) -> list[Call]:
+        return [
+            Call(block.id, block.name, "".join(pieces) or _arguments(block))
+            for block, pieces in self._blocks.values()
+            if block.type == "tool_use"
+        ]
+
+    def _take(self, event: _Event) -> None:
+        match event.type:
+            case "content_block_delta" if event.delta:
+                self._extend(event.index, event.delta)
+            case "content_block_start" if event.content_block:
+                self.flush()
+                self._blocks[event.index] = event.content_block, []
+                self._extend(event.index, event.content_block)
+            case "content_block_stop" if event.index in self._blocks:
+                block, pieces = self._blocks[event.index]
+                if block.type in ("thinking", "redacted_thinking"):
+                    self._end_thought(block.type, block.data or "".join(pieces))
+            case "message_start" if isinstance(event.message, _Start):
+                self._count(event.message.usage or {}, model_calls=1)
+            case "message_delta":
+                self._stop = (event.delta and event.delta.stop_reason) or self._stop
+                self._count(event.usage or {})
+            case "message_stop":
+                self.stop_reason, self.ended = self._stop, True
+            case "error" | "" if event.error:
+                raise stream_error(event.error)
+
+    def _extend(self, index: int, delta: _Delta) -> None:
+        if delta.text:
+            self._text.append(delta.text)
+        if delta.thinking:
+            self._thinking.append(delta.thinking)
+        if (piece := delta.signature or delta.partial_json) and index in self._blocks:
+            self._blocks[index][1].append(piece)
+
+    def _count(self, totals: dict[str, Any], model_calls: int = 0) -> None:
+        """The totals are cumulative. Each rise is reported at once, in case the turn is cut."""
+        rises: dict[str, Any] = {}
+        for theirs, ours in _USAGE_FIELDS.items():
+            if isinstance(total := totals.get(theirs), int):
+                rises[ours] = total - self._usage.get(ours, 0)
+                self._usage[ours] = total
+        self.sink.add_usage(pb.Usage(model_calls=model_calls, **rises))
+        if "input_tokens" in self._usage:
+            self.input_tokens = sum(self._usage.values()) - self._usage.get("output_tokens", 0)
+
+
+def _arguments(block: _Block) -> str:
+    return msgspec.json.encode(block.input or {}).decode()

@@ -1,0 +1,238 @@
+"""One turn: call the model, run the tools that it asks for, and call it again."""
+
+import secrets
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+import msgspec
+
+from golemd import v1 as pb
+from golemd_server.engines.contract import Filter, Outcome, RefusedError, Turn
+from golemd_server.engines.model.client import ModelClient, output_limit, token_limit
+from golemd_server.engines.model.compaction import Compaction, count_kept, least_kept
+from golemd_server.engines.model.dialect import Model, Reader
+from golemd_server.engines.model.encoding import Encoding, Shape, shape_of
+from golemd_server.engines.model.ending import outcome_of
+from golemd_server.engines.model.failures import ProviderError, over_budget
+from golemd_server.engines.model.filtering import filtered, text_of
+from golemd_server.engines.model.messages import Thought
+from golemd_server.engines.model.options import Defaults
+from golemd_server.engines.model.past import Transcripts
+from golemd_server.engines.model.system_prompt import SystemPrompt
+from golemd_server.engines.model.tool_calls import Offer
+from golemd_server.engines.model.transcript import (
+    RECORD,
+    Filtered,
+    MediaWithheld,
+    Note,
+    Sealed,
+    ThoughtsDropped,
+    Transcript,
+    date_of,
+)
+from golemd_server.errors import EngineError
+
+_RECOVERIES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What all of an engine's turns use."""
+
+    client: ModelClient
+    defaults: Defaults
+    system: SystemPrompt
+    transcripts: Transcripts
+    filter: Filter | None
+    max_steps: int
+
+
+class TurnLoop:
+    """Also the sink of the turn's model calls: their output goes to the turn and the transcript."""
+
+    _model: Model
+    _began: str
+    _stored: Transcript
+    _transcript: Transcript
+    """The stored turns and this one. It is thrown away: the next turn folds what was stored."""
+
+    def __init__(self, shared: Shared, offer: Offer, turn: Turn) -> None:
+        self._shared, self._offer, self._turn = shared, offer, turn
+        request = turn.request
+        user = request.user_id and f"{turn.tenant}\n{request.user_id}"
+        self._settings = shared.defaults.settings(request.task, request.options, user, cache=True)
+        self._tools = offer.specs(request.tools)
+        # With a schema the body must be the answer alone, not what is said between tools.
+        self._holds_text = bool(self._settings.schema and self._tools)
+        self._answer: list[str] = []
+        self._binding = ""
+
+    async def run(self) -> Outcome:
+        try:
+            await self._begin()
+        except RefusedError as refusal:
+            if str(refusal):
+                self._turn.warning(str(refusal))
+            return Outcome("refusal", refused=True)
+        transcript, call_ids = self._transcript, set[str]()
+        for steps_left in reversed(range(self._shared.max_steps)):
+            reader = await self._call_model()
+            calls, stop = reader.calls(), reader.stop_reason or "end_turn"
+            if calls and stop in ("tool_use", "end_turn"):
+                if not steps_left:
+                    break
+                self._answer.clear()
+                ran = await self._offer.run(self._turn, calls, transcript.is_free_id, call_ids)
+                transcript.end_reply(*ran)
+            elif stop == "pause_turn":
+                transcript.end_reply()
+            else:
+                if calls:
+                    self._turn.warning(f"no tool was run, as the reply was cut off ({stop})")
+                if self._holds_text:
+                    self._turn.text("".join(self._answer))
+                return await outcome_of(stop, self._answer, self._settings)
+        message = f"the model had not finished after {self._shared.max_steps} steps"
+        raise EngineError(pb.ERROR_CODE_TOO_MANY_STEPS, f"{message} (options.maxSteps)")
+
+    def text(self, content: str) -> None:
+        self._answer.append(content)
+        if not self._holds_text:
+            self._turn.text(content)
+            self._transcript.add_text(content)
+
+    def thinking(self, content: str) -> None:
+        self._turn.thinking(content)
+        self._transcript.add_thinking(content)
+
+    def end_thought(self, kind: str, seal: str) -> None:
+        self._note(Sealed(kind, seal, self._binding))
+
+    def warning(self, message: str) -> None:
+        self._turn.warning(message)
+
+    def add_usage(self, usage: pb.Usage) -> None:
+        self._turn.add_usage(usage)
+
+    def pace(self) -> Awaitable[None] | None:
+        return self._turn.pace()
+
+    def _note(self, note: Note) -> None:
+        self._turn.record(RECORD, msgspec.json.encode(note))
+        self._transcript.apply(note)
+
+    async def _begin(self) -> None:
+        shared, turn = self._shared, self._turn
+        sent = text_of(turn.request)
+        text = await filtered(shared.filter, sent)
+        if shared.filter:
+            turn.record(RECORD, msgspec.json.encode(Filtered(None if text == sent else text)))
+        self._model = await shared.client.model(self._settings.model)
+        self._stored = await shared.transcripts.take(turn)
+        today = date_of(turn.accepted)
+        self._began = self._stored.began or today
+        await self._stored.encode(self._shape(), turn.blob)
+        shared.transcripts.keep(turn.conversation, self._stored)
+        self._transcript = self._stored.copy()
+        self._transcript.add_request(turn.request, text, today)
+
+    def _shape(self) -> Shape:
+        settings = self._settings
+        system = self._shared.system.parts(self._tools, settings.mode, self._began)
+        if settings.schema:
+            system += (settings.schema.instruction,)
+        limit = token_limit(self._model, settings)
+        return shape_of(self._shared.client.dialect, self._model, limit, system, self._tools)
+
+    async def _encode(self) -> Encoding:
+        return await self._transcript.encode(self._shape(), self._turn.blob)
+
+    async def _call_model(self) -> Reader:
+        model, settings = self._model, self._settings
+        warned = False
+        for recoveries_left in reversed(range(_RECOVERIES + 1)):
+            encoding = await self._encode()
+            for file in encoding.unreadable:
+                raise _unsupported(f"{file.label} {file.problem}")
+            if encoding.truncated and not warned:
+                warned = True
+                self._warn_of_truncation()
+            encoding = await self._fit(encoding)
+            room = token_limit(model, settings) - encoding.tokens
+            self._binding = encoding.binding
+            try:
+                reader = await self._shared.client.call(
+                    settings,
+                    encoding.prompt(),
+                    min(output_limit(model, settings), room),
+                    self,
+                    self._turn.deadline,
+                )
+            except ProviderError as error:
+                if not recoveries_left or self._transcript.replying:
+                    raise
+                await self._recover(error, encoding)
+            else:
+                break
+        if reader.input_tokens:
+            encoding.calibrate(reader.input_tokens)
+            if self._stored.encoding:
+                self._stored.encoding.correction = encoding.correction
+        return reader
+
+    def _warn_of_truncation(self) -> None:
+        what = "a tool's result" if self._transcript.messages[-1].answers_calls else "the message"
+        self._turn.warning(f"{what} is too long for the model, which gets it truncated")
+
+    async def _fit(self, encoding: Encoding) -> Encoding:
+        """Summarise history if the input leaves too little room for the answer."""
+        limit = token_limit(self._model, self._settings)
+        room = limit - min(output_limit(self._model, self._settings), limit // 4)
+        for keep_tokens in limit // 4, 0, None:
+            if encoding.tokens > room:
+                await self._shared.client.calibrate(encoding)
+            if encoding.tokens > room and keep_tokens is not None:
+                encoding = await self._compact(encoding, keep_tokens) or encoding
+        if encoding.tokens >= limit:
+            raise over_budget(encoding.tokens, limit)
+        return encoding
+
+    async def _compact(self, encoding: Encoding, keep_tokens: int) -> Encoding | None:
+        """None if there is nothing to summarise."""
+        shared, turn, messages = self._shared, self._turn, self._transcript.messages
+        kept = count_kept(messages, encoding, keep_tokens)
+        if kept is None:
+            return None
+        limit, alone = token_limit(self._model, self._settings), Encoding(encoding.shape)
+        await alone.extend(messages[-least_kept(messages) :], turn.blob)
+        alone.calibrate(alone.tokens + min(encoding.correction, 0))
+        if alone.tokens >= limit:
+            raise over_budget(alone.tokens, limit)
+        step = secrets.token_hex(8)
+        turn.process(pb.Process(id=step, name="compaction"))
+        compaction = Compaction(shared.client, shared.defaults.compact_model, turn, limit)
+        await compaction.run(self._transcript, kept, self._note)
+        turn.process(pb.Process(id=step, name="compaction", ended=True))
+        return await self._encode()
+
+    async def _recover(self, error: ProviderError, encoding: Encoding) -> None:
+        """Take out of the history what the provider refuses, or else raise."""
+        blocks = (block for message in self._transcript.messages for block in message.blocks)
+        if error.about_thoughts and any(isinstance(block, Thought) for block in blocks):
+            self._note(ThoughtsDropped())
+        elif error.about_media and (media := encoding.groups[-1].media):
+            self._note(MediaWithheld())
+            if (await self._encode()).groups[-1].media == media:
+                raise _unsupported(f"an attachment was refused: {error}")
+            self._turn.warning(f"{error}; going on without earlier turns' images and PDFs")
+        elif not error.too_long:
+            raise error
+        elif error.window and error.window < self._model.window:
+            self._model.window = error.window
+        elif await self._compact(encoding, keep_tokens=0) is None:
+            limit = token_limit(self._model, self._settings)
+            raise over_budget(max(encoding.tokens, limit), limit)
+
+
+def _unsupported(message: str) -> EngineError:
+    return EngineError(pb.ERROR_CODE_UNSUPPORTED_ATTACHMENT, message)

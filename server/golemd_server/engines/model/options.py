@@ -1,0 +1,92 @@
+"""Merges a request's options with golem.yaml's, and routes its task to a model."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from golemd import v1 as pb
+from golemd_server.directory.config import GolemConfig
+from golemd_server.engines.model.schema import OutputSchema, parse_schema
+from golemd_server.errors import RequestError, SetupError, invalid
+
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_EFFORT_BY_TASK = {pb.TASK_QUICK_ANSWER: "low", pb.TASK_REFACTOR: "high"}
+_EFFORT_BY_OPTION = {pb.Effort.Value(f"EFFORT_{name.upper()}"): name for name in EFFORTS}
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    model: str
+    effort: str
+    thinking: bool
+    max_tokens: int | None = None
+    stop_sequences: Sequence[str] = ()
+    temperature: float | None = None
+    token_budget: int | None = None
+    mode: str | None = None
+    schema: OutputSchema | None = None
+    user_hash: str | None = None
+    cache: bool = False
+    """Whether a later call is likely to begin with this one's messages."""
+
+
+class Defaults:
+    def __init__(self, config: GolemConfig, default_model: str) -> None:
+        self._options = config.options
+        self._model = config.model or default_model
+        routes = config.models
+        self.compact_model = routes.compact or self._model
+        self._routes = {
+            pb.TASK_QUICK_ANSWER: routes.routine,
+            pb.TASK_ROUTINE: routes.routine,
+            pb.TASK_COMPLEX: routes.complex,
+            pb.TASK_REFACTOR: routes.complex,
+            pb.TASK_COMPACT: routes.compact,
+        }
+        self.models = tuple(dict.fromkeys(filter(None, [self._model, *self._routes.values()])))
+        self._schema = None
+        if config.options.output_schema is not None:
+            text = msgspec.json.encode(config.options.output_schema).decode()
+            try:
+                self._schema = parse_schema(text, "options.outputSchema")
+            except RequestError as error:
+                raise SetupError(f"golem.yaml: {error}") from None
+
+    def check(self, options: pb.Options) -> None:
+        if options.model and options.model not in self.models:
+            raise invalid("options.model", f"must be one of {', '.join(self.models)}")
+        if options.HasField("max_tokens") and options.max_tokens < 1:
+            raise invalid("options.max_tokens", "must be at least 1")
+        if options.HasField("token_budget") and options.token_budget < 1:
+            raise invalid("options.token_budget", "must be at least 1")
+        if not 0 <= options.temperature <= 2:
+            raise invalid("options.temperature", "must be from 0 to 2")
+        if "" in options.stop_sequences:
+            raise invalid("options.stop_sequences", "must not hold an empty one")
+        self._schema_of(options)
+
+    def settings(
+        self, task: pb.Task.ValueType, options: pb.Options, user: str = "", *, cache: bool = False
+    ) -> Settings:
+        usual, given = self._options, options.HasField
+        return Settings(
+            model=options.model or self._routes.get(task) or self._model,
+            effort=_EFFORT_BY_OPTION.get(options.effort)
+            or usual.effort
+            or _EFFORT_BY_TASK.get(task, "medium"),
+            thinking=options.thinking if given("thinking") else usual.thinking,
+            max_tokens=options.max_tokens or usual.max_tokens,
+            stop_sequences=tuple(options.stop_sequences) or usual.stop_sequences,
+            temperature=options.temperature if given("temperature") else usual.temperature,
+            token_budget=options.token_budget or usual.token_budget,
+            mode=options.mode or usual.mode,
+            schema=self._schema_of(options),
+            user_hash=hashlib.sha256(user.encode()).hexdigest() if user else None,
+            cache=cache,
+        )
+
+    def _schema_of(self, options: pb.Options) -> OutputSchema | None:
+        text = options.output_schema_json
+        return parse_schema(text, "options.output_schema_json") if text else self._schema
