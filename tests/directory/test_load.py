@@ -89,6 +89,7 @@ def test_anchors_and_merges_work(load):
         ("provider: openai", ":1: provider must be a section"),
         ("mcp:\n  a:\n    args: -y x", ":3: mcp.a.args must be a list"),
         ("auth:\n  tokens:\n    - tenant: a", ":3: auth.tokens[0].token is missing"),
+        ("mcp:\n  a:\n    args: [x]", ":2: mcp.a: give either `command` or `url`"),
         ("auth: false", ":1: auth must be a section"),
         ("name: a\nauth:\n", ":2: auth is empty"),
         ("timeout: 1\nname: a\ntimeout: 2", ":3: timeout is given twice"),

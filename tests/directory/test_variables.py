@@ -43,6 +43,7 @@ def test_an_unset_variable_matters_only_to_an_engine_that_uses_it(load, refusal)
     for engine in ("local", "worker"):
         provider = load(text, engine=engine).config.provider
         assert (provider.api_key, provider.context_window) == (None, 512)
+    assert load("engine: worker\nmcp:\n  a:\n    url: ${V_A}").config.mcp == {}
 
 
 def test_forgotten_braces_are_pointed_out(load):

@@ -1,5 +1,6 @@
 """The `golemd` command."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -9,10 +10,12 @@ import typer
 from golemd_server.errors import GolemError
 
 # Each names a module of this package, and in it the function that is the command.
-COMMANDS = ("init", "serve")
+COMMANDS = ("init", "serve", "chat")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
         add_completion=False,
         context_settings={"help_option_names": ["-h", "--help"]},

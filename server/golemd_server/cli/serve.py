@@ -16,7 +16,8 @@ import uvloop
 
 from golemd_server import create_assistant, start_server
 from golemd_server.cli.logs import configure_logging
-from golemd_server.directory.config import AuthConfig, GolemConfig
+from golemd_server.directory.config import GolemConfig
+from golemd_server.directory.server_config import AuthConfig
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def serve(
 ) -> None:
     """Serve an assistant over gRPC."""
     configure_logging()
-    _raise_open_file_limit()
+    raise_open_file_limit()
     uvloop.run(_serve(directory, listen))
 
 
@@ -80,7 +81,7 @@ def grpcurl_line(address: str, config: GolemConfig) -> str:
     return shlex.join([*words, target, "golemd.v1.AssistantService/Chat"])
 
 
-def _raise_open_file_limit() -> None:
+def raise_open_file_limit() -> None:
     """Each turn holds sockets, and the usual soft limit is 1,024 files or fewer."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS reports no hard limit, yet may refuse more than 10,240.

@@ -6,7 +6,7 @@ No message holds a value: any value may be a secret.
 import math
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -82,7 +82,8 @@ class Reader:
             if written != field.encode_name:
                 self.warn(f"{item.source}: {prefix}{shown(written)} is read as {name}")
             if item.value is not None:
-                with suppress(_UnusedError):
+                # Deeper down, a section without the value might fail its own check.
+                with nullcontext() if "." in key else suppress(_UnusedError):
                     values[field.name] = self.read(item, field.type, name)
         for field in fields.values():
             if field.required and field.name not in values:

@@ -1,0 +1,33 @@
+"""`golemd copy`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from golemd_server.directory.load import load_directory
+from golemd_server.errors import SetupError
+from golemd_server.journal import transfer
+from golemd_server.journal.postgres import Postgres
+
+
+def copy(
+    directory: Annotated[
+        Path, typer.Option("--dir", "-d", metavar="DIR", help="The assistant directory.")
+    ] = Path(),
+) -> None:
+    """Copy the SQLite store into the PostgreSQL database that golem.yaml names."""
+    assistant = load_directory(directory)
+    if not assistant.config.database:
+        raise SetupError("golem.yaml names no database to copy to: set database: postgresql://…")
+    count = asyncio.run(_copy(assistant.state, assistant.config.database))
+    print(f"Copied {count:,} sessions. The SQLite store in {assistant.state} is left as it was.")
+
+
+async def _copy(folder: Path, url: str) -> int:
+    target = await Postgres.open(url)
+    try:
+        return await transfer.copy(folder, target)
+    finally:
+        await target.close()

@@ -1,0 +1,58 @@
+"""Finds the server that holds an assistant directory, or becomes it."""
+
+import logging
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import golemd_server
+from golemd_server.directory.server_config import AuthConfig
+from golemd_server.directory.load import load_directory
+from golemd_server.errors import SetupError, StoreLockedError
+from golemd_server.journal.lock import ADDRESS_FILE, lock_store
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def holder_of(directory: Path) -> AsyncIterator[str]:
+    """Gives the address to talk to."""
+    # This comes before the config is read, as the holder may have keys that this shell lacks.
+    if address := _address_of_holder(directory / ".golem"):
+        yield address
+        return
+    assistant = golemd_server.create_assistant(directory)
+    for warning in assistant.directory.warnings:
+        log.warning("%s", warning)
+    # Only its owner can enter this folder. A socket's whole path must be under 104 bytes.
+    parent = None if len(tempfile.gettempdir().encode()) < 70 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="golemd-", dir=parent) as folder:
+        server = await golemd_server.start_server(assistant, listen=f"unix:{folder}/socket")
+        try:
+            yield server.address
+        except BaseException:
+            await server.stop(grace=0)
+            raise
+        await server.stop()
+
+
+def client_token(directory: Path) -> str | None:
+    """The first client token in golem.yaml, which whoever can read the file may use."""
+    with suppress(SetupError):
+        auth = load_directory(directory).config.auth
+        if isinstance(auth, AuthConfig):
+            return next((entry.token for entry in auth.tokens if entry.role == "client"), None)
+    return None
+
+
+def _address_of_holder(state: Path) -> str | None:
+    """The address file outlives a killed server, so it counts only while the store is locked."""
+    with suppress(OSError):
+        address = (state / ADDRESS_FILE).read_text()
+        try:
+            with lock_store(state):
+                pass
+        except StoreLockedError:
+            return address
+    return None
