@@ -59,7 +59,7 @@ class Messages(Dialect):
     def events(self, request, reply):
         yield event("message_start", message=self._message(request, [], None, 1))
         yield event("ping")
-        prefix = rules.prefix(request.body, len(request.body["messages"]))
+        prefix = _prefix(request, reply)
         index, in_text = 0, False
 
         def delta(kind, **fields):
@@ -97,7 +97,7 @@ class Messages(Dialect):
         yield event("message_stop")
 
     def whole(self, request, reply):
-        prefix = rules.prefix(request.body, len(request.body["messages"]))
+        prefix = _prefix(request, reply)
         content = []
         for step in reply.steps:
             if isinstance(step, str):
@@ -127,6 +127,8 @@ class Messages(Dialect):
 
     def _input_usage(self, body):
         """A marker writes its prefix to the cache, and reads one that ends shortly before it."""
+        if not self.provider.strict:
+            return {"input_tokens": rules.input_tokens(body)}
         steps = list(rules.cache_steps(body))
         read = written = 0
         for at, (_, tokens, marked) in enumerate(steps):
@@ -172,6 +174,12 @@ class Messages(Dialect):
                 "structured_outputs": {"supported": model.schemas},
             },
         }
+
+
+def _prefix(request, reply):
+    if any(isinstance(step, Thinking | Redacted) for step in reply.steps):
+        return rules.prefix(request.body, len(request.body["messages"]))
+    return None
 
 
 def _empty(step, prefix):

@@ -21,7 +21,7 @@ class Provider:
         self.key = "scripted-provider-key"
         """The one key that is taken. None takes any request."""
         self.strict = True
-        """False checks nothing but the key."""
+        """False checks nothing but the key, and keeps no prompt cache."""
         self.models = {}
         """A Model by name, or None for one that does not exist. Other names get `Model()`."""
         self.models_api = True

@@ -1,6 +1,6 @@
 """The sections of golem.yaml that say how to call a model."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -27,5 +27,5 @@ class OptionsConfig(Section):
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     token_budget: Positive | None = None
     mode: str | None = None
-    output_schema: dict[str, Any] | None = None
+    output_schema_json: str | None = None
     max_steps: Positive = 100

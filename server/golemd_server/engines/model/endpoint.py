@@ -115,9 +115,11 @@ class Endpoint:
 def _base_url(text: str) -> URL:
     with suppress(ValueError):
         url = URL(text.strip())
-        if url.scheme in ("http", "https") and url.host and url.port:
+        if url.scheme in ("http", "https") and url.host and url.port and not url.user:
             return url
-    raise SetupError("golem.yaml: provider.baseUrl must be an http:// or https:// address")
+    raise SetupError(
+        "golem.yaml: provider.baseUrl must be an http:// or https:// address, with no user"
+    )
 
 
 def _payload(body: bytes) -> bytes | io.BytesIO:

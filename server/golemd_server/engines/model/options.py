@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import msgspec
-
 from golemd import v1 as pb
 from golemd_server.directory.config import GolemConfig
 from golemd_server.engines.model.schema import OutputSchema, parse_schema
@@ -47,10 +45,9 @@ class Defaults:
         }
         self.models = tuple(dict.fromkeys(filter(None, [self._model, *self._routes.values()])))
         self._schema = None
-        if config.options.output_schema is not None:
-            text = msgspec.json.encode(config.options.output_schema).decode()
+        if text := config.options.output_schema_json:
             try:
-                self._schema = parse_schema(text, "options.outputSchema")
+                self._schema = parse_schema(text, "options.outputSchemaJson")
             except RequestError as error:
                 raise SetupError(f"golem.yaml: {error}") from None
 

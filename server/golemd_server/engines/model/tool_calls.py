@@ -34,9 +34,7 @@ class Offer:
         specs = list(self._specs)
         for index, tool in enumerate(declared):
             if tool.name in self.own:
-                raise invalid(
-                    f"tools[{index}].name", "is taken by one of the assistant's own tools"
-                )
+                raise invalid(f"tools[{index}].name", "names one of the assistant's own tools")
             text = tool.input_schema_json or "{}"
             schema = msgspec.json.decode(text) if is_json_object(text) else None
             if schema is None or schema.get("type", "object") != "object":
