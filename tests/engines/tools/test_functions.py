@@ -58,7 +58,7 @@ async def test_arguments_arrive_as_their_declared_types(open_toolbox):
         day: datetime.date,
         *,
         speed: Speed,
-        schema: Annotated[Literal["a", "b"], pydantic.Field(description="Which.")] = "a",
+        schema: Annotated[Literal["a", "b"], "Which."] = "a",
         _note: str | None = pydantic.Field(None, description="Why."),
     ):
         got.extend([items, to, day, speed, schema, _note])

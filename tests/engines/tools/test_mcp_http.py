@@ -12,7 +12,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from golemd_server.engines.tools.contract import ToolOutput
 from golemd_server.errors import SetupError
 from tests.engines.tools import plain_server
-from tests.engines.tools.test_mcp_stdio import until
+from tests.harness.events import eventually
 
 
 @asynccontextmanager
@@ -39,7 +39,7 @@ async def sdk_server(port=0):
     running = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", port)) as listener:
         task = asyncio.create_task(running.serve([listener]))
-        await until(lambda: running.started)
+        await eventually(lambda: running.started)
         yield listener.getsockname()[1]
         running.should_exit = True
         await task
@@ -88,7 +88,7 @@ async def test_tools_work_over_http_and_outlast_an_outage(open_toolbox):
         assert await box.call("web__who") == ToolOutput("Bearer right-token user-7")
         assert len((await box.call("web__large")).content) == 3_000_000
         await box.call("web__grow")
-        await until(lambda: "web__grown" in box.tools)
+        await eventually(lambda: "web__grown" in box.tools)
     output = await box.call("web__who")
     assert output.is_error
     assert "did not run" in output.content

@@ -12,11 +12,7 @@ import pytest
 from golemd_server.engines.tools import mcp_connection
 from golemd_server.engines.tools.contract import ToolOutput
 from golemd_server.errors import SetupError
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.01)
+from tests.harness.events import eventually
 
 
 def gone(pid):
@@ -113,7 +109,7 @@ async def test_a_server_killed_while_idle_is_restarted_once_and_leaves_no_child(
     os.kill(first["pid"], signal.SIGKILL)
     later = await asyncio.gather(*(facts(box) for _ in range(5)))
     assert len({seen["pid"] for seen in later} - {first["pid"]}) == 1
-    await until(lambda: gone(first["child"]))
+    await eventually(lambda: gone(first["child"]))
 
 
 async def test_a_frozen_server_is_replaced(box, monkeypatch):
@@ -123,7 +119,7 @@ async def test_a_frozen_server_is_replaced(box, monkeypatch):
     frozen = (await facts(box))["pid"]
     os.kill(frozen, signal.SIGSTOP)
     assert (await facts(box))["pid"] != frozen
-    await until(lambda: gone(frozen))
+    await eventually(lambda: gone(frozen))
 
 
 async def test_a_failed_restart_is_an_error_result_and_is_tried_again(
@@ -142,7 +138,7 @@ async def test_a_failed_restart_is_an_error_result_and_is_tried_again(
 
 async def test_a_cancelled_call_is_cancelled_on_the_server(box, calls):
     hanging = asyncio.create_task(box.call("p__hang"))
-    await until(calls)
+    await eventually(calls)
     before = await facts(box)
     hanging.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -154,7 +150,7 @@ async def test_a_cancelled_call_is_cancelled_on_the_server(box, calls):
 async def test_tools_that_a_server_adds_are_picked_up(box):
     before = box.tools
     await facts(box, "p__grow")
-    await until(lambda: box.tools is not before)
+    await eventually(lambda: box.tools is not before)
     assert set(box.tools) - set(before) == {"p__grown"}
 
 
@@ -165,7 +161,7 @@ async def test_close_leaves_no_process(open_toolbox, plain_server, monkeypatch, 
     box = await open_toolbox(mcp={"p": plain_server | {"args": plain_server["args"] + flags}})
     seen = await facts(box, "p__spawn")
     await box.close()
-    await until(lambda: gone(seen["pid"]) and gone(seen["child"]))
+    await eventually(lambda: gone(seen["pid"]) and gone(seen["child"]))
     assert (await box.call("p__who")).is_error
 
 

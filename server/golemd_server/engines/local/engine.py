@@ -1,7 +1,7 @@
 """The `local` engine: the `openai` engine, pointed at llama.cpp in this process."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
@@ -72,7 +72,10 @@ class LocalEngine(Engine):
     async def forget(self, conversation: str) -> None:
         await self._inner.forget(conversation)
 
-    def stream(self, request: pb.CompleteRequest) -> AsyncIterator[pb.StreamEvent]:
+    async def remembered(self) -> Collection[str]:
+        return await self._inner.remembered()
+
+    def stream(self, request: pb.CompleteRequest) -> AsyncGenerator[pb.StreamEvent, None]:
         return self._inner.stream(request)
 
     async def complete(self, request: pb.CompleteRequest) -> pb.CompleteResponse:

@@ -1,5 +1,6 @@
 """Downloads a model from Hugging Face, into the cache that other programs share."""
 
+import atexit
 import os
 import re
 from fnmatch import fnmatch
@@ -13,6 +14,9 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from golemd_server.engines.local.convert import add_advice, read_config
+
+# On Ctrl-C the client closes its socket under the download, and would report that as a fault.
+atexit.register(huggingface_hub.logging.set_verbosity_error)
 
 # The usual trade of size against quality first, then the nearest to it.
 _PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0", "F16", "BF16")

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,8 @@ class LlamaServer:
         params.verbosity = -1
         params.n_parallel = SLOTS
         params.n_ctx = window * SLOTS
+        # Other sessions, a cancel and shutdown all wait for a batch of prompt to be read.
+        params.n_batch = params.n_ubatch = 256
         # Its store of idle sessions' prompts would otherwise grow to 8 GiB.
         params.cache_ram_mib = 512
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
@@ -70,4 +73,8 @@ def _threads() -> int:
     cores = psutil.cpu_count(logical=False) or 1
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
+    # A container sees all of its host's cores, whatever its quota. "max" means that it has none.
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, quota // period)
     return max(1, min(cores - 1, 8))

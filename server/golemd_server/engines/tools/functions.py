@@ -57,10 +57,8 @@ class _Caller:
             if parameter.annotation in (ToolContext, ToolContext | None):
                 self._contexts.append(name)
             elif name not in fixed:
-                kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-                default = ... if parameter.default is parameter.empty else parameter.default
                 # The prefix frees names that pydantic keeps for itself, such as "schema".
-                fields[f"p_{name}"] = (Annotated[kind, pydantic.Field(alias=name)], default)
+                fields[f"p_{name}"] = _field(parameter)
         config = pydantic.ConfigDict(extra="forbid")
         self.arguments = pydantic.create_model("Arguments", __config__=config, **fields)
 
@@ -90,6 +88,15 @@ class _Untitled(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+
+def _field(parameter: inspect.Parameter) -> tuple[object, object]:
+    kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+    default = ... if parameter.default is parameter.empty else parameter.default
+    for note in getattr(kind, "__metadata__", ()):
+        if isinstance(note, str):
+            kind = Annotated[kind, pydantic.Field(description=note)]
+    return Annotated[kind, pydantic.Field(alias=parameter.name)], default
 
 
 def _problems(error: pydantic.ValidationError) -> str:
