@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+from msgspec.structs import astuple
+
 from golemd_server.directory.section import Section
 
 Role = Literal["client", "worker", "operator"]
@@ -48,8 +50,8 @@ class JwtConfig(Section):
     user_claim: str | None = None
 
     def __post_init__(self) -> None:
-        if not (self.issuer and self.audience and self.jwks):
-            raise ValueError("issuer, audience and jwks must not be empty")
+        if "" in astuple(self):
+            raise ValueError("a value must not be empty")
         if not is_name(self.tenant):
             raise ValueError(f"tenant {NAME_RULE}")
         if self.tenant_claim and self.tenant != "default":
@@ -83,3 +85,7 @@ class TlsConfig(Section):
     cert: str
     key: str
     client_ca: str | None = None
+
+    def __post_init__(self) -> None:
+        if "" in astuple(self):
+            raise ValueError("a value must not be empty")

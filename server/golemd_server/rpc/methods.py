@@ -1,79 +1,77 @@
-"""Binds each RPC in the proto to the handler of the same name, through one wrapper."""
+"""Serves each RPC over gRPC, through one wrapper."""
 
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
-from google.protobuf.message_factory import GetMessageClass
 
-from golemd_server.caller import Caller
 from golemd_server.errors import invalid
-from golemd_server.rpc.status import status_of
+from golemd_server.rpc.catalog import SERVICES, Rpc
+from golemd_server.rpc.gate import Gate
+from golemd_server.rpc.status import CALLER_LEFT, status_of
 
 Context = grpc.aio.ServicerContext[bytes, Message]
 
-_HANDLER_KINDS: dict[tuple[bool, bool], Callable[..., Any]] = {
-    (False, False): grpc.unary_unary_rpc_method_handler,
-    (False, True): grpc.unary_stream_rpc_method_handler,
-    (True, False): grpc.stream_unary_rpc_method_handler,
-    (True, True): grpc.stream_stream_rpc_method_handler,
-}
 
-
-def handler_name(method: MethodDescriptor) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
-
-
-def bind(descriptor: ServiceDescriptor, service: object) -> grpc.GenericRpcHandler:
-    handlers = {
-        method.name: _HANDLER_KINDS[method.client_streaming, method.server_streaming](
-            _wrap(method, getattr(service, handler_name(method))),
-            response_serializer=GetMessageClass(method.output_type).SerializeToString,
+def handlers(gate: Gate) -> list[grpc.GenericRpcHandler]:
+    return [
+        grpc.method_handlers_generic_handler(
+            service.full_name,
+            {
+                rpc.name: _handler(gate, rpc)
+                for rpc in gate.rpcs
+                if rpc.service == service.full_name
+            },
         )
-        for method in descriptor.methods
-    }
-    return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
+        for service in SERVICES
+    ]
 
 
-def _wrap(
-    method: MethodDescriptor, handler: Callable[[Any, Caller], Any]
-) -> Callable[[Any, Context], Awaitable[Message | None]]:
-    request_type = GetMessageClass(method.input_type)
-    streams_in, streams_out = method.client_streaming, method.server_streaming
+def _handler(gate: Gate, rpc: Rpc) -> Any:
+    # To gRPC every request is a stream. Otherwise it would read all of one before we could
+    # refuse its caller. On the wire there is no difference.
+    kind: Callable[..., Any] = (
+        grpc.stream_stream_rpc_method_handler
+        if rpc.streams_out
+        else grpc.stream_unary_rpc_method_handler
+    )
+    return kind(_wrap(gate, rpc), response_serializer=rpc.response_type.SerializeToString)
 
-    def parse(data: bytes) -> Message:
+
+def _wrap(gate: Gate, rpc: Rpc) -> Callable[[Any, Context], Awaitable[Message | None]]:
+    def parse(data: object) -> Message:
+        if not isinstance(data, bytes):
+            raise invalid("request", "is missing")
         try:
-            return request_type.FromString(data)
+            return rpc.request_type.FromString(data)
         except DecodeError as error:
             raise invalid(
                 "request", f"is malformed, or has text that is not UTF-8: {error}"
             ) from None
 
-    async def parse_each(stream: AsyncIterator[bytes]) -> AsyncIterator[Message]:
-        async for data in stream:
+    async def parse_each(context: Context) -> AsyncGenerator[Message]:
+        while isinstance(data := await context.read(), bytes):
             yield parse(data)
 
-    async def call(received: Any, context: Context) -> Message | None:
+    async def serve(_: object, context: Context) -> Message | None:
         try:
-            metadata = dict(context.invocation_metadata() or ())
-            caller = Caller(traceparent=str(metadata.get("traceparent", "")))
-            request = parse_each(received) if streams_in else parse(received)
-            if not streams_out:
-                response: Message = await handler(request, caller)
-                return response
-            async with aclosing(handler(request, caller)) as responses:
-                async for response in responses:
-                    await context.write(response)
-        except (grpc.aio.BaseError, grpc.RpcError):
-            pass  # The client has left.
+            with gate.call(rpc) as call:
+                await call.admit(dict(context.invocation_metadata() or ()))  # type: ignore[arg-type]
+                request = parse_each(context) if rpc.streams_in else parse(await context.read())
+                if not rpc.streams_out:
+                    response: Message = await call.handle(request)
+                    return response
+                async with aclosing(call.handle(request)) as responses:
+                    async for response in responses:
+                        await context.write(response)
+        except CALLER_LEFT:
+            pass
         except Exception as error:
             code, status = status_of(error)
             trailers = (("grpc-status-details-bin", status.SerializeToString()),)
             await context.abort(code, status.message, trailers)
         return None
 
-    return call
+    return serve

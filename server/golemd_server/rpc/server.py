@@ -1,30 +1,35 @@
 """Serves an assistant over gRPC."""
 
-from contextlib import suppress
+import logging
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
-from golemd.v1 import assistant_pb2, reply_pb2
 from golemd_server import limits
-from golemd_server.assistant.assistant_service import AssistantService
 from golemd_server.assistant.library import Assistant
-from golemd_server.assistant.reply_service import ReplyService
-from golemd_server.assistant.runtime import Runtime
+from golemd_server.directory.config import GolemConfig
+from golemd_server.directory.contents import AssistantDirectory
+from golemd_server.directory.server_config import AuthConfig
 from golemd_server.errors import SetupError
 from golemd_server.journal.lock import ADDRESS_FILE
 from golemd_server.rpc import methods, reflection
 from golemd_server.rpc.address import Address
+from golemd_server.rpc.catalog import SERVICES
+from golemd_server.rpc.gate import Gate
 from golemd_server.rpc.health import Health
+from golemd_server.rpc.tokens import Tokens
+from golemd_server.telemetry.setup import Telemetry
 
-ASSISTANT_SERVICE = assistant_pb2.DESCRIPTOR.services_by_name["AssistantService"]
-REPLY_SERVICE = reply_pb2.DESCRIPTOR.services_by_name["ReplyService"]
+log = logging.getLogger(__name__)
 
+# With this on, two servers would silently share one port.
+_NO_SHARING = ("grpc.so_reuseport", 0)
 _OPTIONS = [
-    # With this on, two servers would silently share one port.
-    ("grpc.so_reuseport", 0),
+    _NO_SHARING,
     # Above every stated limit, so that a request past one gets our error, which names it.
     ("grpc.max_receive_message_length", limits.BLOB_BYTES + 2 * limits.MIB),
     # Clients may ping as often as Go's do, and dead ones are noticed.
@@ -35,26 +40,22 @@ _OPTIONS = [
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
 ]
+_HEALTH_OPTIONS = [_NO_SHARING, ("grpc.max_receive_message_length", limits.KIB)]
 _LAST_WRITES_SECONDS = 1
 
 
 class Server:
-    """A running server. Stop it, or use `async with`."""
+    """A running server, made by `start_server`. Stop it, or use `async with`."""
 
-    def __init__(
-        self,
-        assistant: Assistant,
-        runtime: Runtime,
-        server: grpc.aio.Server,
-        health: Health,
-        address: str,
-    ) -> None:
-        self.address = address
-        """Where it listens, with the port filled in."""
+    address: str
+    """Where it listens, with the port filled in."""
+    health_address: str | None = None
+    metrics_address: str | None = None
+
+    def __init__(self, assistant: Assistant) -> None:
         self._assistant = assistant
-        self._runtime = runtime
-        self._server = server
-        self._health = health
+        self._listeners: list[grpc.aio.Server] = []
+        self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         return self
@@ -70,41 +71,111 @@ class Server:
         await self._health.update(runtime)
         await runtime.drain(runtime.config.drain_seconds if grace is None else grace)
         # Every turn has ended. Let the last events reach their readers.
-        await self._server.stop(_LAST_WRITES_SECONDS)
+        await self._listeners[0].stop(_LAST_WRITES_SECONDS)
         with suppress(OSError):
             (runtime.directory.state / ADDRESS_FILE).unlink()
-        await self._assistant.close()
+        await self._close()
 
+    async def _start(self, api: Address, probes: Address | None, metrics: Address | None) -> None:
+        directory = self._assistant.directory
+        # What can fail quickly comes before the engine, which may have a model to load.
+        credentials = _credentials(directory, api)
+        tokens = await Tokens.load(directory)
+        self._resources.push_async_callback(tokens.close)
+        runtime = self._runtime = await self._assistant.start()
+        telemetry = Telemetry(runtime, metrics=bool(metrics))
+        self._resources.push_async_callback(telemetry.close)
+        gate = Gate(runtime, tokens, telemetry)
 
-async def start_server(assistant: Assistant, listen: str = "127.0.0.1:50051") -> Server:
-    """Start the assistant and serve it on HOST:PORT or unix:PATH. Port 0 picks a free one."""
-    address = Address.parse(listen)
-    if not address.local:
-        raise SetupError(f"refusing to listen on {listen}: only loopback is safe without auth")
-    runtime = await assistant.start()
-    server = grpc.aio.server(options=_OPTIONS)
-    try:
-        names = [ASSISTANT_SERVICE.full_name, REPLY_SERVICE.full_name]
-        checks = Health(names)
-        await checks.follow(runtime)
-        health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, server)
-        server.add_generic_rpc_handlers(
-            [
-                methods.bind(ASSISTANT_SERVICE, AssistantService(runtime, heartbeats=True)),
-                methods.bind(REPLY_SERVICE, ReplyService(runtime)),
-                *reflection.handlers([*names, health.SERVICE_NAME]),
-            ]
-        )
-        try:
-            port = server.add_insecure_port(listen)
-        except RuntimeError:
-            raise SetupError(f"cannot listen on {listen}: is it in use?") from None
-        bound = str(address if address.port is None else replace(address, port=port))
-        await server.start()
+        names = [service.full_name for service in SERVICES]
+        self._health = Health(names)
+        await self._health.follow(runtime)
+        handlers = [*methods.handlers(gate), *reflection.handlers([*names, health.SERVICE_NAME])]
+        self.address = await self._listen(api, _OPTIONS, handlers, credentials)
+        if probes:
+            handlers = reflection.handlers([health.SERVICE_NAME])
+            self.health_address = await self._listen(probes, _HEALTH_OPTIONS, handlers)
+        if metrics and telemetry.metrics:
+            port = await telemetry.metrics.serve(metrics.host.strip("[]"), metrics.port or 0)
+            self.metrics_address = str(replace(metrics, port=port))
         with suppress(OSError):  # Only `golemd chat` looks for it, and the folder may be read-only.
-            (runtime.directory.state / ADDRESS_FILE).write_text(bound)
+            (directory.state / ADDRESS_FILE).write_text(self.address)
+
+    async def _listen(
+        self,
+        address: Address,
+        options: Sequence[tuple[str, int]],
+        handlers: Sequence[grpc.GenericRpcHandler],
+        credentials: grpc.ServerCredentials | None = None,
+    ) -> str:
+        server = grpc.aio.server(handlers=handlers, options=options)
+        self._listeners.append(server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, server)
+        try:
+            if credentials:
+                port = server.add_secure_port(str(address), credentials)
+            else:
+                port = server.add_insecure_port(str(address))
+        except RuntimeError:
+            raise SetupError(f"cannot listen on {address}: is it in use?") from None
+        await server.start()
+        return str(address if address.port is None else replace(address, port=port))
+
+    async def _close(self) -> None:
+        try:
+            for server in self._listeners:
+                await server.stop(None)
+            await self._assistant.close()
+        finally:
+            await self._resources.aclose()
+
+
+async def start_server(
+    assistant: Assistant,
+    listen: str = "127.0.0.1:50051",
+    *,
+    health_listen: str | None = None,
+    metrics_listen: str | None = None,
+) -> Server:
+    """Start the assistant and serve it on HOST:PORT or unix:PATH. Port 0 picks a free one.
+
+    `health_listen` also serves health there, never with TLS, and `metrics_listen` serves
+    Prometheus metrics over HTTP. Neither asks for a token.
+    """
+    api = Address.parse(listen)
+    probes = Address.parse(health_listen) if health_listen else None
+    metrics = Address.parse(metrics_listen) if metrics_listen else None
+    if metrics and metrics.port is None:
+        raise SetupError(f"cannot serve metrics on {metrics}: give HOST:PORT")
+    check_exposure(api, assistant.directory.config)
+    server = Server(assistant)
+    try:
+        await server._start(api, probes, metrics)
     except BaseException:
-        await server.stop(None)
-        await assistant.close()
+        await server._close()
         raise
-    return Server(assistant, runtime, server, checks, bound)
+    return server
+
+
+def check_exposure(address: Address, config: GolemConfig) -> None:
+    """Refuse an address that others can reach, unless golem.yaml says who may."""
+    if address.local:
+        return
+    if not (config.auth or (config.tls and config.tls.client_ca)):
+        raise SetupError(
+            f"refusing to listen on {address} with no authentication: add `auth` to golem.yaml, "
+            "or `auth: none` if a service mesh checks callers"
+        )
+    if isinstance(config.auth, AuthConfig) and not config.tls:
+        log.warning(
+            "tokens reach %s unencrypted: set `tls`, unless a proxy or mesh has it", address
+        )
+
+
+def _credentials(directory: AssistantDirectory, address: Address) -> grpc.ServerCredentials | None:
+    # A unix socket is guarded by its file's permissions, and `golemd chat` relies on that.
+    if not directory.config.tls or address.port is None:
+        return None
+    from golemd_server.rpc import tls
+
+    return tls.credentials(directory.config.tls, directory.path)

@@ -1,7 +1,5 @@
 """The one place where an error becomes a status."""
 
-import logging
-
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
@@ -9,7 +7,8 @@ from golemd import v1 as pb
 from golemd_server.errors import EngineError, RequestError
 from golemd_server.unicode import clip, mend
 
-log = logging.getLogger(__name__)
+CALLER_LEFT = (grpc.aio.BaseError, grpc.RpcError)
+"""What a read or a write raises once nobody is there to be given a status."""
 
 _Code = grpc.StatusCode
 _BY_REASON = {
@@ -45,18 +44,25 @@ _BY_MODEL_ERROR = {
 _MESSAGE_BYTES = 1024
 
 
+def code_of(error: BaseException) -> grpc.StatusCode:
+    if isinstance(error, RequestError):
+        return _BY_REASON.get(error.reason, _Code.INTERNAL)
+    if isinstance(error, EngineError):
+        return _BY_MODEL_ERROR.get(error.code, _Code.INTERNAL)
+    if isinstance(error, CALLER_LEFT) or not isinstance(error, Exception):
+        return _Code.CANCELLED
+    return _Code.INTERNAL
+
+
 def status_of(error: Exception) -> tuple[grpc.StatusCode, status_pb2.Status]:
     if isinstance(error, RequestError):
         reason, message, metadata = error.reason, str(error), error.metadata
-        code = _BY_REASON.get(reason, _Code.INTERNAL)
     elif isinstance(error, EngineError):
         reason, message = pb.ERROR_REASON_MODEL_FAILED, str(error)
         metadata = error.metadata | {"code": pb.ErrorCode.Name(error.code)}
-        code = _BY_MODEL_ERROR.get(error.code, _Code.INTERNAL)
     else:
-        log.error("a call failed", exc_info=error)
         reason, message, metadata = pb.ERROR_REASON_INTERNAL, "internal error: see the log", {}
-        code = _Code.INTERNAL
+    code = code_of(error)
     status = status_pb2.Status(code=code.value[0], message=clip(mend(message), _MESSAGE_BYTES))
     name = pb.ErrorReason.Name(reason).removeprefix("ERROR_REASON_")
     status.details.add().Pack(

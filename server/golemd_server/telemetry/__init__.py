@@ -1,0 +1,1 @@
+"""Logs, metrics and traces, read off the journal's commits. None holds message text."""

@@ -1,0 +1,62 @@
+"""What is reported of a turn that has ended, and its line in the log."""
+
+import logging
+
+from golemd import v1 as pb
+from golemd_server.caller import trace_id_of
+from golemd_server.journal.group import LockedSession
+from golemd_server.journal.rows import TurnRow, split_path
+from golemd_server.records import Entry
+
+log = logging.getLogger("golemd_server.turns")
+
+
+class EndedTurn:
+    def __init__(self, session: LockedSession, row: TurnRow, entries: list[Entry]) -> None:
+        self.row, self.entries = row, entries
+        self.tenant, self.session_key = split_path(session.row.path)
+        self.end_time = session.group.now
+        *before, last = [entry for entry in entries[-2:] if isinstance(entry, pb.StreamEvent)]
+        self.completion = last.completion
+        self.status = word(pb.CompletionStatus.Name(self.completion.status), "COMPLETION_STATUS_")
+        self.reason = ""
+        """Why it failed or was aborted."""
+        if self.completion.abort_reason:
+            self.reason = word(pb.AbortReason.Name(self.completion.abort_reason), "ABORT_REASON_")
+        elif before and before[0].HasField("error"):
+            self.reason = error_word(before[0].error.code)
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.status == "failed" or self.reason in ("timeout", "shutdown")
+
+
+def word(name: str, prefix: str) -> str:
+    return name.removeprefix(prefix).lower()
+
+
+def error_word(code: pb.ErrorCode.ValueType) -> str:
+    return word(pb.ErrorCode.Name(code), "ERROR_CODE_")
+
+
+def tokens_of(usage: pb.Usage) -> dict[str, int]:
+    """The counts that a provider reported, by kind."""
+    counts = ((field.name, value) for field, value in usage.ListFields())
+    return {name.removesuffix("_tokens"): n for name, n in counts if name.endswith("_tokens")}
+
+
+def log_turn(turn: EndedTurn) -> None:
+    """An error's message stays out, since a provider's may quote the conversation."""
+    level = logging.WARNING if turn.went_wrong else logging.INFO
+    if log.isEnabledFor(level):
+        fields = {
+            "tenant": turn.tenant,
+            "session_key": turn.session_key,
+            "turn_id": turn.row.id,
+            "trace_id": trace_id_of(turn.row.traceparent),
+            "status": turn.status,
+            "reason": turn.reason,
+            "seconds": round(turn.end_time - turn.row.create_time, 3),
+            **{f"{kind}_tokens": n for kind, n in tokens_of(turn.completion.usage).items()},
+        }
+        log.log(level, "turn ended", extra=fields)
