@@ -167,6 +167,8 @@ async def overload(server, run):
     run.figures["overload_delay_ms"] = load.delay() * 1e3
     run.figures["overload_failed"] = load.failures()
     run.doubt_harness("overload", load.harness_lag())
+    if run.figures["overload_busy"] < 85:
+        run.doubts.append("overload: golemd did not fill its core, or had to share it")
 
 
 # In the order that they run: those that leave the most sessions behind come last.
