@@ -183,6 +183,7 @@ export class Channel {
       const afterSequence = turnId === SESSION ? cursor : openTurns.get(turnId);
       if (afterSequence === undefined) return;
       try {
+        if (this.#error) await this.#awaitServer(signal);
         const events = this.client.watch(this.sessionKey, { turnId, afterSequence, signal });
         for await (const event of events) {
           this.#apply(event);
@@ -196,6 +197,15 @@ export class Channel {
         await backoff.wait(Number.POSITIVE_INFINITY, signal);
       }
     }
+  }
+
+  /** A quiet session sends no event, so a cheap call has to show that an outage is over. */
+  async #awaitServer(signal: AbortSignal): Promise<void> {
+    const { connection } = this.client;
+    const request = { sessionKey: this.sessionKey, pageSize: 1 };
+    await connection.call((call) => connection.assistant.getHistory(request, call), signal);
+    this.#error = undefined;
+    this.#publish();
   }
 
   #giveUp(turnId: string, error: unknown): void {

@@ -41,6 +41,8 @@ export function chatRequest(message: string, options: ChatOptions): ChatRequest 
   const payload = typeof options.payload === "function" ? options.payload() : options.payload;
   return create(ChatRequestSchema, {
     ...options,
+    // Options spread from a ChatRequest must not pass for a finished one.
+    $typeName: undefined,
     message,
     requestId: options.requestId || newRequestId(),
     payloadJson: JSON.stringify(payload) ?? options.payloadJson,

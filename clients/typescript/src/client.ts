@@ -68,7 +68,7 @@ export class Client {
    * Listens to one kind of event, such as "text", or to an `EventGroup`, on all streams.
    * Returns a function that removes the listener.
    */
-  on<K extends EventKind>(kind: K | readonly K[], listener: Listener<K>): () => void {
+  on<K extends EventKind>(kind: K | readonly K[], listener: Listener<NoInfer<K>>): () => void {
     return this.#listeners.add(typeof kind === "string" ? [kind] : kind, listener as Listener);
   }
 

@@ -6,6 +6,7 @@ import { Backoff } from "./backoff.js";
 import { CallError, ClosedError } from "./errors.js";
 import { AssistantService, ReplyService } from "./pb.js";
 import { Scopes } from "./scopes.js";
+import { Watchdog } from "./watchdog.js";
 
 /** Any Connect transport. If it has `close`, the client calls that when it closes. */
 export type ClosableTransport = Transport & { close?(): void };
@@ -98,7 +99,7 @@ export class Connection {
       this.#patienceMs = this.#retryForMs;
       return response;
     } catch (error) {
-      throw explain(error, scope);
+      return fail(scope, error);
     } finally {
       scope.abort();
     }
@@ -112,32 +113,41 @@ export class Connection {
     if (!error.transient || !(await backoff.wait(this.#patienceMs, signal))) throw error;
   }
 
-  /** Yields a call's responses, and cancels it on leaving. Long silence is an error. */
-  async *read<T>(attempt: Attempt<AsyncIterable<T>>, signal?: AbortSignal): AsyncGenerator<T> {
+  /** A call's responses. Leaving the loop cancels the call, and long silence is an error. */
+  read<T>(attempt: Attempt<AsyncIterable<T>>, signal?: AbortSignal): AsyncIterable<T> {
     const scope = this.scopes.open(signal);
-    const giveUp = () => scope.abort(new CallError(Code.Unavailable, "the call went silent"));
-    let timer = setTimeout(giveUp, this.#silenceMs);
-    try {
-      for await (const response of attempt({ signal: scope.signal })) {
-        // The time that the reader spends on a response is not the server's silence.
-        clearTimeout(timer);
-        this.#patienceMs = this.#retryForMs;
-        yield response;
+    const watchdog = new Watchdog(this.#silenceMs, () =>
+      scope.abort(new CallError(Code.Unavailable, "the call went silent")),
+    );
+    scope.signal.addEventListener("abort", () => watchdog.stop());
+    const responses = attempt({ signal: scope.signal })[Symbol.asyncIterator]();
+    const heard = (result: IteratorResult<T>) => {
+      watchdog.heard();
+      this.#patienceMs = this.#retryForMs;
+      if (result.done) scope.abort();
+      return result;
+    };
+    const failed = (error: unknown) => fail(scope, error);
+    // Not a generator, whose promises would be much of the cost of each event.
+    const iterator: AsyncIterator<T> = {
+      next() {
         scope.signal.throwIfAborted();
-        timer = setTimeout(giveUp, this.#silenceMs);
-      }
-    } catch (error) {
-      throw explain(error, scope);
-    } finally {
-      clearTimeout(timer);
-      scope.abort();
-    }
+        watchdog.wait();
+        return responses.next().then(heard, failed);
+      },
+      async return() {
+        scope.abort();
+        return { done: true, value: undefined };
+      },
+    };
+    return { [Symbol.asyncIterator]: () => iterator };
   }
 }
 
-/** Connect reports every abort as Canceled, which hides who aborted and why. */
-function explain(error: unknown, scope: AbortController): unknown {
-  return scope.signal.aborted ? scope.signal.reason : CallError.from(error);
+/** Ends a failed call. Connect reports every abort as Canceled, so an earlier reason wins. */
+function fail(scope: AbortController, error: unknown): never {
+  scope.abort(CallError.from(error));
+  throw scope.signal.reason;
 }
 
 function headersOf({ apiKey, metadata = {} }: ConnectionOptions): Headers {

@@ -44,8 +44,9 @@ export class CallError extends Error {
     if (thrown instanceof CallError) return thrown;
     const error = ConnectError.from(thrown);
     const [info] = error.findDetails(ErrorInfoSchema);
-    const broken = info === undefined && BROKEN.has(error.code);
-    const status = broken ? Code.Unavailable : error.code;
+    let status = info === undefined && BROKEN.has(error.code) ? Code.Unavailable : error.code;
+    // Connect reports a request that it cannot encode as Internal, but no retry would help.
+    if (error.rawMessage.startsWith("serialize ")) status = Code.InvalidArgument;
     return new CallError(status, error.rawMessage || Code[error.code], info, { cause: thrown });
   }
 
