@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import socket
 import stat
@@ -7,6 +8,7 @@ import pytest
 
 from golemd import v1 as pb
 from tests.cli.engines import ESCAPE, Obedient
+from tests.harness.credentials import Authority
 from tests.provider import Gate
 
 
@@ -72,6 +74,26 @@ async def test_with_nobody_to_ask_a_tool_is_denied_aloud(golemd, server):
     run = await golemd("chat", "-a", server.address, "erase", stdin=b"y\n")
     assert run.out.startswith("kept: ")
     assert "denied: erase needs approval, and there is no terminal" in run.err
+
+
+async def test_a_guarded_server_takes_a_certificate_and_a_token(golemd, serve, tmp_path):
+    authority = Authority()
+    (tmp_path / "ca.pem").write_bytes(authority.pem)
+    files = authority.install(tmp_path / "tls")
+    server = await serve(
+        engine=Obedient(),
+        tls={**files, "clientCa": str(tmp_path / "ca.pem")},
+        auth={"tokens": [{"token": "for-a-worker", "role": "worker"}, {"token": "for-a-client"}]},
+    )
+    words = ["chat", "hi", "--ca", "ca.pem", "--cert", files["cert"], "--key", files["key"]]
+    without, given, found = await asyncio.gather(
+        golemd(*words, "-a", server.address),
+        golemd(*words, "-a", server.address, env={"GOLEMD_TOKEN": "for-a-client"}),
+        golemd(*words, "-d", server.dir),
+    )
+    assert without.code == 1
+    assert "give a token with --token" in without.err
+    assert given.out == found.out == "heard hi\n"
 
 
 async def test_no_server_is_one_line_and_a_failure(golemd):

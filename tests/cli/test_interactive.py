@@ -57,6 +57,7 @@ async def test_ctrl_c_cancels_a_reply_or_a_question_and_the_conversation_goes_on
         await screen.expect("the turn was cancelled")
     await say(screen, "dropped\x03again", "heard again")
     assert "kept" not in screen.text
+    assert "^C" not in screen.text
 
 
 async def test_the_user_approves_denies_or_is_beaten_to_it(screen, server, engine):
@@ -69,7 +70,6 @@ async def test_the_user_approves_denies_or_is_beaten_to_it(screen, server, engin
 
     await say(screen, "erase later", "soon")
     screen.type("y\r")
-    await screen.expect("y\r\n")
     engine.go.set()
     await screen.expect(QUESTION)
     denial = pb.AnswerToolCallRequest(tool_call_id="1", approve=False, reason="from elsewhere")

@@ -1,3 +1,4 @@
+import json
 import resource
 import signal
 from asyncio.subprocess import PIPE
@@ -8,14 +9,15 @@ import pytest
 from golemd import Client
 from golemd import v1 as pb
 from golemd_server.cli.serve import raise_open_file_limit
+from tests.harness.credentials import Authority
 from tests.provider import Gate
 
 
 @pytest.fixture
 def serving(start, directory, provider):
-    async def serving(listen="127.0.0.1:0", **env):
+    async def serving(*words, listen="127.0.0.1:0"):
         server = await start(
-            "serve", "--dir", directory, "--listen", listen, env={"KEY": provider.key, **env}
+            "serve", "--dir", directory, "--listen", listen, *words, env={"KEY": provider.key}
         )
         server.address = (await server.line()).split()[-1]
         server.example = (await server.line()).removeprefix("Try: ")
@@ -48,14 +50,18 @@ async def test_what_cannot_start_is_one_line_and_a_failure(golemd, directory):
     assert "golem.yaml:6: provider.apiKey needs ${KEY}" in run.err
 
 
-async def test_serve_warns_of_unknown_keys_and_never_loads_rich(serving, directory):
+async def test_serve_takes_its_options_warns_of_unknown_keys_and_never_loads_rich(
+    serving, directory
+):
     with (directory / "golem.yaml").open("a") as file:
         file.write("timeot: 3\n")
     (directory.parent / "rich.py").write_text("raise SystemExit('rich was imported')")
-    server = await serving()
+    server = await serving("--health-listen", "127.0.0.1:0", "--log-level", "warning")
+    async with Client((await server.line()).split()[-1]) as probe:
+        assert await probe.is_serving()
     server.process.terminate()
     assert (await server.finish()).code == 0
-    assert server.err.count("unknown key timeot is ignored; did you mean timeout?") == 1
+    assert "unknown key timeot is ignored; did you mean" in json.loads(server.err)["message"]
 
 
 @pytest.mark.parametrize("is_hurried", [False, True])
@@ -85,11 +91,18 @@ def test_the_open_file_limit_is_raised():
 
 
 @pytest.mark.external
-@pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:socket"])
-async def test_the_printed_grpcurl_line_works(serving, launch, provider, listen):
+@pytest.mark.parametrize(
+    ("listen", "is_guarded"), [("127.0.0.1:0", False), ("127.0.0.1:0", True), ("unix:socket", True)]
+)
+async def test_the_printed_grpcurl_line_works(
+    serving, launch, provider, directory, listen, is_guarded
+):
+    if is_guarded:
+        with (directory / "golem.yaml").open("a") as file:
+            file.write(f"tls: {Authority().install(directory)}\nauth: {{tokens: [token: abc]}}")
     provider.script("Hello yourself.")
-    server = await serving(listen)
-    grpcurl = await launch("sh", "-c", server.example, stdout=PIPE)
+    server = await serving(listen=listen)
+    grpcurl = await launch("sh", "-c", server.example, stdout=PIPE, env={"GOLEMD_TOKEN": "abc"})
     out, _ = await grpcurl.communicate()
     assert grpcurl.returncode == 0
     assert b'"text": "Hello yourself."' in out

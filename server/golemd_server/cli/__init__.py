@@ -10,7 +10,7 @@ import typer
 from golemd_server.errors import GolemError
 
 # Each names a module of this package, and in it the function that is the command.
-COMMANDS = ("init", "serve", "chat")
+COMMANDS = ("init", "serve", "chat", "backup", "copy")
 
 
 def main() -> None:

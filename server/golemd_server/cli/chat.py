@@ -170,6 +170,8 @@ def _credentials(tls: bool, ca: Path | None, cert: Path | None, key: Path | None
 
 
 def _client(address: str, options: ConnectionOptions) -> Client:
+    if address.startswith("unix:"):
+        options["tls"] = False  # The server never uses it there.
     try:
         return Client(address, **options)
     except ValueError as error:
@@ -181,5 +183,7 @@ def _explained(error: CallError, address: str) -> str:
     if error.status is grpc.StatusCode.UNAUTHENTICATED:
         return f"{message} (give a token with --token or GOLEMD_TOKEN)"
     if error.status is grpc.StatusCode.UNAVAILABLE and not error.reason:
-        return f"cannot reach a server at {address}: {message}"
+        return (
+            f"cannot reach a server at {address} (does it run, and need --tls or --ca?): {message}"
+        )
     return message

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import golemd_server
-from golemd_server.directory.server_config import AuthConfig
 from golemd_server.directory.load import load_directory
+from golemd_server.directory.server_config import AuthConfig
 from golemd_server.errors import SetupError, StoreLockedError
 from golemd_server.journal.lock import ADDRESS_FILE, lock_store
 
@@ -38,11 +38,12 @@ async def holder_of(directory: Path) -> AsyncIterator[str]:
 
 
 def client_token(directory: Path) -> str | None:
-    """The first client token in golem.yaml, which whoever can read the file may use."""
+    """The first unconfined client token in golem.yaml: whoever can read it may use it."""
     with suppress(SetupError):
         auth = load_directory(directory).config.auth
         if isinstance(auth, AuthConfig):
-            return next((entry.token for entry in auth.tokens if entry.role == "client"), None)
+            usable = [entry for entry in auth.tokens if entry.role == "client" and not entry.user]
+            return usable[0].token if usable else None
     return None
 
 

@@ -5,6 +5,11 @@ the cost of a frame does not grow with the reply.
 """
 
 import asyncio
+import os
+import termios
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -31,6 +36,7 @@ class MarkdownStream:
     def __init__(self, console: Console | None = None) -> None:
         self._console = console or Console()
         self._live: Live | None = None
+        self._drawing = ExitStack()
         self._frame: asyncio.TimerHandle | None = None
         self._new: list[str] = []
         self._open = ""
@@ -44,10 +50,12 @@ class MarkdownStream:
     def draw(self) -> None:
         finished, self._open, is_whole = _split(self._take())
         if self._live is None:
-            self._live = Live(
+            if _is_in_foreground(self._console.file):
+                self._drawing.enter_context(_without_echo(self._console.file))
+            live = Live(
                 console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
             )
-            self._live.start()
+            self._live = self._drawing.enter_context(live)
         with self._console:
             self._live.update("")
             self._print(finished, is_whole)
@@ -59,7 +67,7 @@ class MarkdownStream:
         """Prints the rest, and leaves the cursor at the start of a line."""
         if self._live is not None:
             self._live.update("")
-            self._live.stop()
+            self._drawing.close()
             self._live = None
         self._print(self._take(), is_whole=True)
         self._needs_gap = False
@@ -81,6 +89,26 @@ class MarkdownStream:
         if lines and not Segment.get_line_length(lines[0]):
             del lines[0]
         return [[], *lines] if lines and self._needs_gap else lines
+
+
+def _is_in_foreground(terminal: IO[str]) -> bool:
+    """Only then do keys arrive. A job in the background is stopped if it changes the terminal."""
+    with suppress(OSError):
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+@contextmanager
+def _without_echo(terminal: IO[str]) -> Iterator[None]:
+    """An echoed key, even ^C, moves the cursor, and the next frame would erase the wrong lines."""
+    before = termios.tcgetattr(terminal)
+    quiet = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    termios.tcsetattr(terminal, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal may have hung up.
+            termios.tcsetattr(terminal, termios.TCSANOW, before)
 
 
 def _split(text: str) -> tuple[str, str, bool]:

@@ -7,16 +7,17 @@ import re
 import resource
 import shlex
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 import uvloop
 
 from golemd_server import create_assistant, start_server
 from golemd_server.cli.logs import configure_logging
-from golemd_server.directory.config import GolemConfig
+from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.server_config import AuthConfig
 
 log = logging.getLogger(__name__)
@@ -30,14 +31,29 @@ def serve(
         str,
         typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks one; or unix:PATH."),
     ] = "127.0.0.1:50051",
+    health_listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Also serve health here, with no TLS or token."),
+    ] = None,
+    metrics_listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
+    ] = None,
+    log_format: Annotated[
+        Literal["text", "json"] | None,
+        typer.Option(help="The default is text on a terminal, and otherwise json."),
+    ] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="The least that is logged.")
+    ] = "info",
 ) -> None:
     """Serve an assistant over gRPC."""
-    configure_logging()
+    as_json = log_format == "json" if log_format else not sys.stderr.isatty()
+    configure_logging(logging.getLevelNamesMapping()[log_level.upper()], json=as_json)
     raise_open_file_limit()
-    uvloop.run(_serve(directory, listen))
+    uvloop.run(_serve(directory, listen, health_listen, metrics_listen))
 
 
-async def _serve(directory: Path, listen: str) -> None:
+async def _serve(directory: Path, listen: str, health: str | None, metrics: str | None) -> None:
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
@@ -47,7 +63,9 @@ async def _serve(directory: Path, listen: str) -> None:
         log.warning("%s", warning)
 
     # Starting can take minutes, when a model is downloaded, so a signal must cut it short.
-    starting = asyncio.create_task(start_server(assistant, listen=listen))
+    starting = asyncio.create_task(
+        start_server(assistant, listen, health_listen=health, metrics_listen=metrics)
+    )
     first_signal = asyncio.create_task(signals.get())
     await asyncio.wait([starting, first_signal], return_when=asyncio.FIRST_COMPLETED)
     if starting.cancel():
@@ -61,7 +79,12 @@ async def _serve(directory: Path, listen: str) -> None:
     gc.freeze()
     config = assistant.directory.config
     print(f"golemd is serving {config.name} ({config.engine}) on {server.address}")
-    print(f"Try: {grpcurl_line(server.address, config)}", flush=True)
+    print(f"Try: {_grpcurl_line(server.address, assistant.directory)}")
+    if server.health_address:
+        print(f"Health is also on {server.health_address}")
+    if server.metrics_address:
+        print(f"Metrics are on http://{server.metrics_address}/metrics")
+    sys.stdout.flush()
 
     log.info("%s: finishing the running turns; signal again to stop now", (await first_signal).name)
     draining = asyncio.create_task(server.stop())
@@ -72,8 +95,12 @@ async def _serve(directory: Path, listen: str) -> None:
     await draining
 
 
-def grpcurl_line(address: str, config: GolemConfig) -> str:
+def _grpcurl_line(address: str, directory: AssistantDirectory) -> str:
+    config = directory.config
     words = ["grpcurl", "-plaintext"]
+    if config.tls and not address.startswith("unix:"):
+        words = ["grpcurl", "-cacert", str(directory.path / config.tls.cert)]
+        words += ["-cert", "client.pem", "-key", "client.key"] if config.tls.client_ca else []
     if isinstance(config.auth, AuthConfig):
         words += ["-expand-headers", "-H", "authorization: Bearer ${GOLEMD_TOKEN}"]
     words += ["-d", '{"session_key": "demo", "message": "Hello"}']
