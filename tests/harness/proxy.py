@@ -98,6 +98,8 @@ class Proxy:
             except OSError:
                 data = b""
             await in_flight.put((asyncio.get_running_loop().time() + self.round_trip / 2, data))
+            if self.round_trip:  # Small writes gather, so the proxy leaves the CPU to its peers.
+                await asyncio.sleep(0.001)
 
     async def _deliver(self, link, direction, in_flight, writer):
         try:

@@ -1,9 +1,12 @@
 """The client for scripts that have no event loop."""
 
 import asyncio
+from collections import deque
 from collections.abc import Coroutine, Generator
+from contextlib import aclosing
 from typing import Any, Self, TypeVar, Unpack
 
+from golemd import errors
 from golemd import v1 as pb
 from golemd.chat_options import ChatOptions
 from golemd.client import Client
@@ -49,20 +52,34 @@ class BlockingClient:
         """As `Client.chat`."""
         events = self.aio.chat(message, session_key, **options)
         loop = self._runner.get_loop()
-        step: asyncio.Future[pb.StreamEvent | None] | None = None
+        arrived: deque[pb.StreamEvent] = deque()
+        waiting = False
 
-        async def leave() -> None:
-            if step is not None and step.cancel():  # Ctrl-C left it waiting.
-                await asyncio.wait([step])
-            await events.aclose()
+        # One task that stops the loop for each event costs much less than a task for each.
+        def wake(_: object = None) -> None:
+            if waiting:  # Otherwise the loop is running for another call.
+                loop.stop()
 
+        async def read() -> None:
+            async with aclosing(events):
+                async for event in events:
+                    arrived.append(event)
+                    wake()
+
+        reader = loop.create_task(read())
+        reader.add_done_callback(wake)
         try:
-            while True:
-                # `run` would set up a signal handler for every event.
-                step = asyncio.ensure_future(anext(events, None), loop=loop)
-                if (event := loop.run_until_complete(step)) is None:
-                    return
-                yield event
+            while arrived or not reader.done():
+                if arrived:
+                    yield arrived.popleft()
+                else:
+                    waiting = True
+                    loop.run_forever()
+                    waiting = False
+            if reader.cancelled():
+                raise errors.closed("client")
+            reader.result()
         finally:
-            if not loop.is_closed():
-                loop.run_until_complete(leave())
+            waiting = False
+            if not loop.is_closed() and reader.cancel():
+                loop.run_until_complete(asyncio.wait([reader]))

@@ -80,6 +80,7 @@ class Connection:
         self.metadata = _headers(api_key, metadata or {})
         self.clock = clock or SystemClock()
         self.closed = False
+        self.channel_options = dict(CHANNEL_OPTIONS)
         self._credentials = _credentials(tls)
         self._channel = channel
         self._owns_channel = channel is None
@@ -89,7 +90,7 @@ class Connection:
     @property
     def channel(self) -> grpc.aio.Channel:
         if self._channel is None:
-            options = list(CHANNEL_OPTIONS.items())
+            options = list(self.channel_options.items())
             if self._credentials is None:
                 self._channel = grpc.aio.insecure_channel(self.address, options)
             else:

@@ -96,6 +96,8 @@ class PatchQueue:
 
     def _take(self, size: int, patch: _Patch | None, *, check: bool = True) -> _Patch:
         """Find room for a write: in this patch, or else in a new one."""
+        if size > QUEUE_BYTES:
+            raise errors.too_large("one write", QUEUE_BYTES)
         if check and self._size + size > QUEUE_BYTES:
             raise QueueFullError(f"over {QUEUE_BYTES:,} bytes are unsent: await flush() first")
         if patch is None or patch.size + size > MERGE_BYTES:

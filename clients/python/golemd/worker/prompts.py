@@ -88,7 +88,8 @@ class PromptRunner:
             try:
                 await self._handle(job, reply)
             except Exception as error:
-                if not (isinstance(error, errors.REPLY_GONE) and error is reply.error):
+                is_about_reply = error is reply.error or reply.is_finished
+                if not (is_about_reply and isinstance(error, errors.REPLY_GONE)):
                     self._on_error(error)
                 await reply.abandon()
         except errors.REPLY_GONE:

@@ -231,11 +231,11 @@ def _within_limit(text: str, offset: int) -> bytes:
 
 
 def _finished(state: pb.MessageState.ValueType, stop_reason: str) -> CallError:
-    name = pb.MessageState.Name(state).removeprefix("MESSAGE_STATE_")
+    name = pb.MessageState.Name(state)
     return errors.refusal(
         grpc.StatusCode.FAILED_PRECONDITION,
         "REPLY_FINISHED",
-        f"the reply has ended {name}",
+        f"the reply has already ended as {name}",
         state=name,
         stop_reason=stop_reason,
     )

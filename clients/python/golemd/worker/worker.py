@@ -23,6 +23,12 @@ from golemd.worker.subscription import Subscription
 logger = logging.getLogger(__name__)
 
 _EVENTS = ("message", "cancel", "clear", "connection", "disconnect", "error", "lease")
+# A connection that dies silently must be replaced before the lease, 15 seconds by default, ends.
+_KEEPALIVE = {
+    "grpc.keepalive_time_ms": 6_000,
+    "grpc.keepalive_timeout_ms": 3_000,
+    "grpc.http2.ping_timeout_ms": 3_000,
+}
 
 
 class Worker:
@@ -49,6 +55,7 @@ class Worker:
         self.client = Client(address, **options)
         """For blobs and sessions. It shares the worker's connection."""
         self._connection = self.client.connection
+        self._connection.channel_options |= _KEEPALIVE
         self._keeper = LeaseKeeper(self._connection, worker_id)
         self._leases = leases or self._keeper
         self._listeners = Listeners(_EVENTS)
