@@ -4,12 +4,14 @@ Each takes golem.yaml's keys. Give `dir` to use a directory again, as it is unle
 """
 
 import itertools
+from collections import defaultdict
 from contextlib import AsyncExitStack
 
 import pytest
 
 from golemd_server import Engine, create_assistant, start_server
 from golemd_server.testing import ScriptedEngine
+from tests.harness.postgres import PostgresServer
 from tests.harness.servers import LocalServer, ServerProcess, write_config
 
 
@@ -19,13 +21,28 @@ async def cleanup():
         yield stack
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
 @pytest.fixture
-def make_directory(tmp_path):
+def store():
+    """conftest.py runs the behavioural tests a second time, with "postgres" here."""
+    return "sqlite"
+
+
+@pytest.fixture
+def make_directory(tmp_path, store, request):
     numbers = itertools.count(1)
+    databases = defaultdict(lambda: request.getfixturevalue("postgres").create_database())
 
     def make(dir=None, **keys):
         directory = dir or tmp_path / f"assistant{next(numbers)}"
         if keys or not (directory / "golem.yaml").exists():
+            if store == "postgres" and "database" not in keys:
+                keys["database"] = databases[directory]
             write_config(directory, keys)
         return directory
 
@@ -48,6 +65,7 @@ def serve(open_assistant, cleanup):
     async def start(engine=None, **keys):
         assistant = await open_assistant(engine, **keys)
         local = LocalServer(assistant, await start_server(assistant, "127.0.0.1:0"))
+        local.runtime = await assistant.start()
         cleanup.push_async_callback(local.server.stop, 0)
         cleanup.push_async_callback(local.disconnect)
         await local.connect(local.server.address)

@@ -7,6 +7,7 @@ import sys
 
 import grpc
 import yaml
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from golemd import v1 as pb
 from golemd.v1.assistant_pb2_grpc import AssistantServiceStub
@@ -61,6 +62,11 @@ class Endpoint:
 
     async def session(self, **fields):
         return (await self.stub.GetSession(pb.GetSessionRequest(**fields))).session
+
+    async def health(self, service=""):
+        request = health_pb2.HealthCheckRequest(service=service)
+        response = await health_pb2_grpc.HealthStub(self.channel).Check(request)
+        return health_pb2.HealthCheckResponse.ServingStatus.Name(response.status)
 
 
 class LocalServer(Endpoint):

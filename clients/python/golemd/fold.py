@@ -66,6 +66,8 @@ class Fold:
             case "message":
                 reply.CopyFrom(event.message)
                 self._body = bytearray(event.message.body.encode())
+                calls = (part.tool_call for part in reply.parts)
+                self._pending = {call.id: call for call in calls if call.pending}
             case "tool_call":
                 call = self._add(pb.Part(tool_call=event.tool_call)).tool_call
                 if call.pending:

@@ -37,7 +37,7 @@ class AssistantService:
         self._runtime.engine.check(request)
         path = session_path(caller.tenant, request.session_key)
         turn_id = new_id()
-        submission = admission.Submission(request, turn_id, caller.trace_id())
+        submission = admission.Submission(request, turn_id, caller.trace_context())
         unfinished = True
         try:
             with Reader(self._journal.feed, path, heartbeats=self._heartbeats) as reader:
@@ -46,6 +46,7 @@ class AssistantService:
                 )
                 if isinstance(admitted, Ending):
                     unfinished = False
+                    self._runtime.refusals[admitted.error.code if admitted.error else 0] += 1
                     for event in admitted.last_events():
                         event.create_time.GetCurrentTime()
                         yield event

@@ -153,7 +153,7 @@ class ReplyService:
         draft.payload_json = request.payload_json
         checks.unprompted(draft, id_field)
         timeout = self._runtime.config.timeout
-        speak = partial(unprompted.speak, request.lease_id, draft, caller.trace_id(), timeout)
+        speak = partial(unprompted.speak, request.lease_id, draft, caller.trace_context(), timeout)
         return await self._journal.change(path, speak)
 
     async def _end_lost_replies(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -11,7 +12,7 @@ from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.engines.contract import Engine, EngineSetup
 from golemd_server.engines.registry import create_engine
 from golemd_server.errors import RequestError, SetupError
-from golemd_server.journal import erasure
+from golemd_server.journal import erasure, reading
 from golemd_server.journal.database import Database, DatabaseDownError
 from golemd_server.journal.feed import Reader
 from golemd_server.journal.journal import Journal, shutting_down, unavailable
@@ -21,12 +22,15 @@ from golemd_server.replies import ending
 from golemd_server.turns import hook_feed
 from golemd_server.turns.dispatch import Dispatcher, WorkerEngine
 from golemd_server.turns.hooks import Hooks
+from golemd_server.turns.peers import Peers
 from golemd_server.turns.recovery import Recovery
+from golemd_server.turns.retention import Retention
 from golemd_server.turns.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
 _LAST_COMMIT_SECONDS = 3
+_FORGET_SECONDS = 10
 
 
 class Runtime:
@@ -44,6 +48,8 @@ class Runtime:
         self.scheduler = Scheduler(self.journal, self.config, self.engine, workers)
         self.recovery = Recovery(self.journal, self.scheduler)
         self.eraser = erasure.Eraser(self.journal)
+        self.refusals = Counter[int]()
+        """How many Chat calls each limit has refused, by error code."""
         self._tasks: set[asyncio.Task[object]] = set()
         self._resources = AsyncExitStack()
 
@@ -62,12 +68,21 @@ class Runtime:
             stack.push_async_callback(runtime._stop_work)
             try:
                 await migrate(database)
+                if database.shared:
+                    peers = Peers(
+                        runtime.journal, runtime.scheduler, runtime.recovery, runtime.dispatcher
+                    )
+                    runtime.spawn(peers.run())
+                    runtime.every_second(peers.poll)
                 await runtime.recovery.start()
             except (DatabaseDownError, RequestError) as error:
                 raise SetupError(f"cannot write to the journal: {error}") from error
             runtime.spawn(runtime.dispatcher.run())
             runtime.every_second(runtime._keep_order)
             runtime.every_second(runtime.eraser.sweep_due)
+            runtime.every_second(runtime._forget_erased)
+            if days := runtime.config.retention_days:
+                runtime.every_second(Retention(runtime.journal, days).erase_idle)
             runtime._resources = stack.pop_all()
         return runtime
 
@@ -127,6 +142,15 @@ class Runtime:
         await self.recovery.sweep()
         await self.dispatcher.reconcile()
 
+    async def _forget_erased(self) -> None:
+        """The engine is not told of a reset on another replica, or of one just before a crash."""
+        if remembered := set(await self.engine.remembered()):
+            async with self.journal.read() as connection:
+                live = await reading.live_conversations(connection, remembered)
+            for conversation in remembered - live:
+                await self.engine.forget(conversation)
+        await asyncio.sleep(_FORGET_SECONDS)
+
     def _refusal(self, reader: Reader) -> RequestError | None:
         if self.journal.outage:
             return unavailable(self.journal.outage)
@@ -140,5 +164,7 @@ class Runtime:
 
 async def open_database(directory: AssistantDirectory) -> Database:
     if directory.config.database:
-        raise SetupError("golem.yaml: database: only the embedded SQLite store is available")
+        from golemd_server.journal.postgres import Postgres  # Only if it is used: it is heavy.
+
+        return await Postgres.open(directory.config.database)
     return Sqlite(directory.state)

@@ -1,7 +1,7 @@
 """What an engine is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -116,7 +116,11 @@ class Engine(ABC):
     async def forget(self, conversation: str) -> None:  # noqa: B027
         """Erase all that is held of a conversation, which was reset."""
 
-    def stream(self, request: pb.CompleteRequest) -> AsyncIterator[pb.StreamEvent]:
+    async def remembered(self) -> Collection[str]:
+        """The conversations of which it holds something on disk, so that none misses `forget`."""
+        return ()
+
+    def stream(self, request: pb.CompleteRequest) -> AsyncGenerator[pb.StreamEvent]:
         """Call the model once: text, thinking and warning events, then a completion."""
         raise _no_model()
 

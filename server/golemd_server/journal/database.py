@@ -19,6 +19,10 @@ class DatabaseDownError(Exception):
         """Set if a commit may have landed. Waits for the database, and says whether it did."""
 
 
+class DeadlockError(Exception):
+    """The database undid a transaction to let another through. It can simply be repeated."""
+
+
 class Connection(Protocol):
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]: ...
 
@@ -32,7 +36,7 @@ class Transaction(Connection, Protocol):
         """Keep other replicas from these names until the end. Returns the database's time."""
 
     def announce(self, notice: bytes) -> None:
-        """Tell the other replicas, once this has committed. A notice may get lost."""
+        """Tell the other replicas, once this has committed, in one line. It may get lost."""
 
 
 class Database(Protocol):

@@ -109,7 +109,7 @@ async def _sweep_some(session_id: int, sequence: int, after: int, group: Group) 
         await transaction.execute(f"DELETE FROM erasures WHERE {key}", session_id, sequence)
     else:
         await transaction.execute(
-            f"UPDATE erasures SET swept = TRUE, due_time = due_time + $3 WHERE {key}",
+            f"UPDATE erasures SET swept = TRUE, due_time = due_time + $3 WHERE {key} AND NOT swept",
             *(session_id, sequence, KEEP_TURNS_SECONDS),
         )
     return None

@@ -94,6 +94,11 @@ class Reader:
         self._behind = True
         self.wake()
 
+    def catch_up_to(self, sequence: int) -> None:
+        """The session has reached this sequence. Read the journal unless that is on its way."""
+        if (self._chunks[-1].end if self._chunks else self.cursor) < sequence:
+            self.fall_behind()
+
     def count_second(self) -> None:
         self._idle_seconds += 1
         if self._heartbeats and self._idle_seconds >= HEARTBEAT_SECONDS:

@@ -51,6 +51,8 @@ class LockedSession:
         self.events: list[pb.StreamEvent] = []
         """What this commit appends after `start`."""
         self.event_bytes = 0
+        self.ended: list[tuple[TurnRow, list[Entry]]] = []
+        """The turns that this commit ends, each with all its entries."""
         self.erased: list[str] = []
         """The conversations that this commit resets."""
         self._unsaved: list[Row] = []

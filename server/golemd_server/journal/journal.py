@@ -14,7 +14,7 @@ from golemd import v1 as pb
 from golemd_server import limits
 from golemd_server.errors import RequestError
 from golemd_server.journal import reading
-from golemd_server.journal.database import Connection, Database, DatabaseDownError
+from golemd_server.journal.database import Connection, Database, DatabaseDownError, DeadlockError
 from golemd_server.journal.feed import Chunk, Feed
 from golemd_server.journal.group import Group, LockedSession
 
@@ -150,6 +150,9 @@ class Journal:
             if not (error.outcome and await error.outcome()):
                 _fail(writes, unavailable(str(error)))
                 return
+        except DeadlockError:
+            await self._commit(writes)
+            return
         except Exception as error:
             # A fault in one write must not fail the others: halve the group to find it.
             if len(writes) == 1:
@@ -203,7 +206,7 @@ class Journal:
                         now = await transaction.lock([])
                         await self.register(Group(transaction, self.owner, now), ballast)
                 self._set_outage(None)
-            except DatabaseDownError:
+            except (DatabaseDownError, DeadlockError):
                 await asyncio.sleep(_RETRY_SECONDS)
 
 

@@ -26,6 +26,7 @@ MIGRATIONS = [
         id TEXT NOT NULL,
         request_id TEXT,
         request_hash {bytes},
+        traceparent TEXT NOT NULL,
         prompted BOOLEAN NOT NULL,
         cancel_on_disconnect BOOLEAN NOT NULL,
         for_worker BOOLEAN NOT NULL,

@@ -23,6 +23,19 @@ async def find_session(connection: Connection, path: str) -> SessionRow | None:
     return SessionRow(*found[0]) if found else None
 
 
+async def live_conversations(connection: Connection, conversations: Iterable[str]) -> set[str]:
+    """Those of these conversations that have not been reset."""
+    ids = [int(conversation.partition("-")[0], 16) for conversation in conversations]
+    live = set()
+    for start in range(0, len(ids), _PAGE_ROWS):
+        found = await connection.fetch(
+            f"SELECT {SESSION_COLUMNS} FROM sessions WHERE id = ANY($1)",
+            ids[start : start + _PAGE_ROWS],
+        )
+        live |= {SessionRow(*row).conversation for row in found}
+    return live
+
+
 async def select_turns(connection: Connection, clauses: str, *args: object) -> list[TurnRow]:
     found = await connection.fetch(f"SELECT {TURN_COLUMNS} FROM turns {clauses}", *args)
     return [TurnRow(*row) for row in found]
@@ -102,6 +115,7 @@ class Page:
     cursor: int
     """Where the next page begins."""
     more: bool
+    erased: bool = False
 
 
 def check_cursor(session: SessionRow | None, cursor: int) -> None:
@@ -122,7 +136,7 @@ async def read_page(connection: Connection, path: str, cursor: int, turn_id: str
         return Page([], cursor, more=False)
     if cursor < session.reset_sequence - 1:
         erased = await _erased_completions(connection, session, cursor, turn_id)
-        return Page(erased, session.reset_sequence - 1, more=True)
+        return Page(erased, session.reset_sequence - 1, more=True, erased=True)
 
     scope = "FROM events WHERE session_id = $1 AND sequence > $2 AND ordinal = 0"
     sizes = await connection.fetch(

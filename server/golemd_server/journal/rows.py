@@ -58,6 +58,7 @@ class TurnRow(msgspec.Struct, gc=False):
     """Also the id of its reply."""
     request_id: str | None = None
     request_hash: bytes | None = None
+    traceparent: str = ""
     prompted: bool = True
     """False if a worker opened it, outside the queue."""
     cancel_on_disconnect: bool = False

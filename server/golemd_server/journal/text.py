@@ -14,6 +14,11 @@ def _content(event: pb.StreamEvent, kind: str) -> str:
     return event.text.content if kind == "text" else event.thinking.content
 
 
+def span(event: pb.StreamEvent) -> int:
+    """The bytes of its text or thinking, and 0 for any other event."""
+    return len((event.text.content or event.thinking.content).encode())
+
+
 def _with_content(event: pb.StreamEvent, kind: str, content: str) -> pb.StreamEvent:
     """A copy, since every reader of a session shares its live events."""
     copy = pb.StreamEvent()
@@ -35,7 +40,7 @@ def runs(entries: Iterable[Entry]) -> Iterator[list[pb.StreamEvent]]:
             kind == run_kind
             and kind in _FLOWING
             and entry.turn_id == run[-1].turn_id
-            and entry.sequence - len(_content(entry, kind).encode()) == run[-1].sequence
+            and entry.sequence - span(entry) == run[-1].sequence
         ):
             yield run
             run = []

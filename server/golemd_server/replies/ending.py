@@ -61,6 +61,7 @@ def timed_out(turn: TurnRow) -> Ending:
 async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
     entries = await session.entries(turn)
     await session.compact(turn, entries)
+    appended = len(session.events)
     if not ending.by_worker:
         for event in _loose_ends(entries):
             session.append(turn, event)
@@ -82,6 +83,7 @@ async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
     if turn.place is None and not _only_resets(entries):
         turn.place = last.sequence
     session.close_turn(turn)
+    session.ended.append((turn, [*entries, *session.events[appended:]]))
 
 
 def _only_resets(entries: Sequence[Entry]) -> bool:

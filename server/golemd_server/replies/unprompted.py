@@ -3,6 +3,7 @@
 from copy import copy
 
 from golemd import v1 as pb
+from golemd_server.caller import trace_id_of
 from golemd_server.errors import RequestError
 from golemd_server.journal import blobs
 from golemd_server.journal.group import LockedSession
@@ -11,7 +12,7 @@ from golemd_server.replies import ending, leases, patches
 
 
 async def speak(
-    lease_id: str, draft: pb.Message, trace_id: str, timeout: float, session: LockedSession
+    lease_id: str, draft: pb.Message, traceparent: str, timeout: float, session: LockedSession
 ) -> pb.Outcome.ValueType:
     """Store a message. A STREAMING one stays open for patches, and any other ends at once."""
     message = copy(draft)
@@ -32,6 +33,7 @@ async def speak(
     turn = session.open_turn(
         message.id,
         request_hash=content,
+        traceparent=traceparent,
         prompted=False,
         for_worker=True,
         lease_id=lease_id,
@@ -40,7 +42,8 @@ async def speak(
         body_bytes=len(message.body.encode()),
     )
     message.role = pb.ROLE_ASSISTANT
-    message.turn_id, message.sequence, message.trace_id = turn.id, turn.position, trace_id
+    message.turn_id, message.sequence = turn.id, turn.position
+    message.trace_id = trace_id_of(traceparent)
     message.create_time.CopyFrom(session.group.timestamp)
     session.append(turn, pb.StreamEvent(message=message))
     if message.state != pb.MESSAGE_STATE_STREAMING:

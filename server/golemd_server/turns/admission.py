@@ -4,6 +4,7 @@ from copy import copy
 from dataclasses import dataclass
 
 from golemd import v1 as pb
+from golemd_server.caller import trace_id_of
 from golemd_server.errors import EngineError, RequestError, not_found
 from golemd_server.journal import blobs, erasure, opening
 from golemd_server.journal.group import LockedSession
@@ -24,7 +25,7 @@ class Admitted:
 class Submission:
     request: pb.ChatRequest
     turn_id: str
-    trace_id: str
+    traceparent: str
 
 
 def has_prompt(request: pb.ChatRequest) -> bool:
@@ -60,13 +61,14 @@ async def admit(
         submission.turn_id,
         request_id=request.request_id or None,
         request_hash=content,
+        traceparent=submission.traceparent,
         cancel_on_disconnect=request.cancel_on_disconnect,
     )
     if request.reset:
         await erasure.erase(session, turn)
         await blobs.keep(session, request.blob_ids)
     if prompted:
-        opening.write(session, turn, request, submission.trace_id)
+        opening.write(session, turn, request, trace_id_of(submission.traceparent))
         session.set_owner(turn, session.group.owner)
         await scheduler.start_next(session)
     else:

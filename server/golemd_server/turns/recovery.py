@@ -6,7 +6,6 @@ missed a notice are both put right by the same code.
 
 import asyncio
 import time
-from collections.abc import Awaitable
 
 from golemd import v1 as pb
 from golemd_server.errors import EngineError
@@ -18,6 +17,7 @@ from golemd_server.replies import ending
 from golemd_server.turns.scheduler import Scheduler
 
 QUEUED_SECONDS = 3600
+_STALL_SECONDS = 6
 _OWNER_LOST = ending.failed(
     EngineError(pb.ERROR_CODE_OWNER_LOST, "the server that ran this turn died", retryable=True)
 )
@@ -38,6 +38,7 @@ class Recovery:
     def __init__(self, journal: Journal, scheduler: Scheduler) -> None:
         self._journal = journal
         self._scheduler = scheduler
+        self._last_round = self._awake_since = float("-inf")
 
     async def start(self) -> None:
         async def register(group: Group) -> None:
@@ -56,7 +57,7 @@ class Recovery:
             paths |= self._scheduler.held.keys()
         await all_of([self.tend(path) for path in paths])
 
-    def tend(self, path: str) -> Awaitable[None]:
+    def tend(self, path: str) -> asyncio.Future[None]:
         return self._journal.change(path, self._tend)
 
     async def hand_over(self) -> None:
@@ -66,7 +67,10 @@ class Recovery:
 
     async def _expire(self, group: Group) -> float:
         # Nobody could renew while the database or this server was away, so all get a whole lease.
-        connected = time.monotonic() - self._journal.up_since
+        last, self._last_round = self._last_round, time.monotonic()
+        if self._last_round - last > _STALL_SECONDS:
+            self._awake_since = self._last_round
+        connected = self._last_round - max(self._awake_since, self._journal.up_since)
         if self._journal.database.shared:
             await self._journal.register(group)
             if connected > OWNER_LEASE_SECONDS:
@@ -94,7 +98,7 @@ class Recovery:
                 session.set_owner(turn, group.owner)
 
 
-async def all_of(commits: list[Awaitable[None]]) -> None:
+async def all_of(commits: list[asyncio.Future[None]]) -> None:
     """Wait for every one, so that none fails unheard, and then raise the first error."""
     for result in await asyncio.gather(*commits, return_exceptions=True):
         if result:

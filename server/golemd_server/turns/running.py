@@ -60,7 +60,9 @@ class RunningTurn:
             if task and task.cancelling():
                 raise
             # The text of a stray exception may hold anything, so only the log gets it.
-            log.exception("the engine raised", extra={"turn_id": self.id})
+            ids = {"tenant": self.tenant, "session_key": self.session_key, "turn_id": self.id}
+            trace = {"trace_id": self.accepted.accepted.trace_id}
+            log.exception("the engine raised", extra=ids | trace)
             message = f"the engine raised {type(error).__name__}"
             how = ending.failed(EngineError(pb.ERROR_CODE_INTERNAL, message))
         self.end(how)
