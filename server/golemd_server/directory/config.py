@@ -40,6 +40,7 @@ class GolemConfig(Section):
     filter: str | None = None
     skip_permissions: bool = False
     agent: AgentConfig = msgspec.field(default_factory=AgentConfig)
+    oauth_token: str | None = None
     session_ttl_days: Seconds | None = None
 
     max_concurrent: Positive = 10
