@@ -14,7 +14,7 @@ from golemd_server.engines.agents.engine import AgentEngine
 from golemd_server.engines.agents.opencode import OpenCode
 from golemd_server.engines.contract import Engine, EngineSetup
 
-_AGENTS: dict[str, type[Agent]] = {
+AGENTS: dict[str, type[Agent]] = {
     "claude-code": ClaudeCode,
     "codex": Codex,
     "opencode": OpenCode,
@@ -24,4 +24,4 @@ _AGENTS: dict[str, type[Agent]] = {
 
 
 def create_engine(setup: EngineSetup) -> Engine:
-    return AgentEngine(setup, _AGENTS[setup.directory.config.engine])
+    return AgentEngine(setup, AGENTS[setup.directory.config.engine])

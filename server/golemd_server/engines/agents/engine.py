@@ -16,7 +16,7 @@ from golemd_server.engines.agents.recall import Link, Standing
 from golemd_server.engines.agents.report import Report
 from golemd_server.engines.agents.workspace import Workspaces, erase
 from golemd_server.engines.contract import Engine, EngineSetup, Outcome, RefusedError, Turn
-from golemd_server.engines.model.engine import _filter_of
+from golemd_server.engines.model.filtering import filter_of
 from golemd_server.engines.model.options import Defaults
 from golemd_server.errors import EngineError, RequestError, SetupError
 
@@ -34,7 +34,7 @@ class AgentEngine(Engine):
         self._directory, self._config = setup.directory, setup.directory.config
         self._defaults = Defaults(self._config, "")
         self.models = self._defaults.models
-        self._filter = _filter_of(setup)
+        self._filter = filter_of(setup)
         self._workspaces = Workspaces(setup.directory)
         agent = self._config.agent
         self._pool = Pool(agent.max_processes or self._config.max_concurrent, agent.idle_seconds)

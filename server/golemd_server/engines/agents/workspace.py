@@ -12,7 +12,7 @@ from pathlib import Path
 from golemd import v1 as pb
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.files import read_text
-from golemd_server.engines.model.system_prompt import _persona
+from golemd_server.engines.model.system_prompt import persona_of
 from golemd_server.errors import SetupError
 from golemd_server.unicode import clip, mend
 
@@ -119,7 +119,7 @@ class Workspaces:
 def _instructions(directory: AssistantDirectory, project: str) -> str:
     notes = directory.notes.strip()
     sections = [
-        _persona(directory),
+        persona_of(directory),
         notes and f"Your memory, from notes.md:\n{notes}",
         directory.config.system_prompt or "",
         directory.instructions,
