@@ -15,7 +15,7 @@ from tests.provider import Provider
 
 MESSAGE = "What would you say to a question of about this length, if it came up?"
 REPLY = ["word "] * 20
-TURNS = 300
+TURNS = 200
 """Measured at each depth: enough that the clock's 10 ms steps do not matter."""
 
 
@@ -51,7 +51,7 @@ async def measure(engine, directory):
         await server.start()
         try:
             early, _ = await cpu_per_turn(server, provider, 10, span=10)
-            late, size = await cpu_per_turn(server, provider, 500, span=150)
+            late, size = await cpu_per_turn(server, provider, 500, span=TURNS)
         finally:
             await server.disconnect()
             await server.terminate()

@@ -98,6 +98,11 @@ class Cut:
 
 
 @dataclass
+class HangUp:
+    """Drops the connection before any response. Only gates may come before it."""
+
+
+@dataclass
 class Raw:
     """Bytes to write as they are."""
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from tests.provider.chat_completions import ChatCompletions
 from tests.provider.dialect import Model, Refusal, Request, require
 from tests.provider.messages import Messages
-from tests.provider.script import Cut, Gate, HttpError, Raw, Reply, StreamError
+from tests.provider.script import Cut, Gate, HangUp, HttpError, Raw, Reply, StreamError
 
 
 class Provider:
@@ -142,6 +142,9 @@ async def _answer(dialect, http, request, reply):
     for step in reply.steps:
         if isinstance(step, Gate):
             await _hold(step)
+        elif isinstance(step, HangUp):
+            http.transport.close()
+            return web.Response()
         elif isinstance(step, HttpError):
             wait = {} if step.retry_after is None else {"retry-after": str(step.retry_after)}
             body = dialect.error(Refusal(step.message, step.status, code=step.code))

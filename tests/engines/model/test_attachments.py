@@ -2,6 +2,7 @@ import base64
 
 import pytest
 
+from golemd_server.engines.model import loop
 from tests.engines.model.reading import blocks, completed, failed, said, warnings
 from tests.harness.events import read_until
 from tests.harness.servers import read_all
@@ -93,3 +94,15 @@ async def test_a_model_without_sight_gets_only_the_names_of_earlier_images(start
     completed(await server.chat("look", blob_ids=[await upload(server, PNG, "a.png")]))
     completed(await server.chat("and?", options={"model": "blind"}))
     assert "a.png" in said(provider.requests[-1])[0][1]
+
+
+async def test_files_that_outgrow_one_request_give_way_to_the_newest(start, provider, monkeypatch):
+    monkeypatch.setattr(loop, "MEDIA_BYTES", len(encoded(PNG)) * 2)
+    server = await start()
+    image = await upload(server, PNG, "a.png")
+    for _ in range(3):
+        completed(await server.chat("look", blob_ids=[image]))
+    large = await upload(server, PNG * 3, "b.png")
+    failed(await server.chat("and this", blob_ids=[large]), "UNSUPPORTED_ATTACHMENT")
+    completed(await server.chat("fine"))
+    assert [len(blocks(sent, "image")) for sent in provider.requests] == [1, 2, 1, 1]

@@ -13,7 +13,7 @@ from golemd_server.errors import SetupError
 from tests.engines.model.reading import completed, failed, said, warnings
 from tests.harness.events import completion, read_until, text
 from tests.harness.servers import read_all
-from tests.provider import Cut, Gate, HttpError, Provider, StreamError, Thinking
+from tests.provider import Cut, Gate, HangUp, HttpError, Provider, StreamError, Thinking
 
 
 async def test_each_retry_is_announced_and_the_answer_comes_once(start, provider, engine):
@@ -44,6 +44,13 @@ async def test_each_status_has_its_code_and_only_some_are_retried(start, provide
         provider.respond = lambda request, status=status: HttpError(status)
         error = failed(await server.chat(), code)
         assert (len(provider.requests), error.retryable) == (calls, calls > 1), status
+
+
+async def test_a_pooled_connection_that_has_died_costs_no_retry(start, provider, engine):
+    server = await start(engine)
+    provider.script("one", HangUp(), "two", HangUp(), HangUp(), "three")
+    assert [len(warnings(await server.chat())) for _ in range(3)] == [0, 0, 1]
+    assert [message.body for message in await server.history()][1::2] == ["one", "two", "three"]
 
 
 async def test_an_empty_account_is_not_retried(start, provider):

@@ -8,7 +8,7 @@ from golemd_server.engines.model import client
 from golemd_server.errors import EngineError
 from tests.engines.model.reading import max_tokens, said, system
 from tests.harness.events import kinds, refused, text
-from tests.provider import Gate, HttpError, Thinking
+from tests.provider import Gate, HttpError, Model, Thinking
 
 
 def messages(*bodies):
@@ -119,3 +119,12 @@ async def test_a_provider_that_cannot_count_gives_an_estimate(start, provider, e
     count = await (await start(engine)).stub.CountTokens(request)
     assert count.estimated
     assert 400 < count.input_tokens < 800
+
+
+async def test_a_call_adapts_to_a_window_that_nobody_configured(start, provider):
+    provider.models["scripted"] = Model(window=2048)
+    assistant = (await start("openai")).assistant
+    assert (await assistant.complete("hi")).text == "hi"
+    with pytest.raises(EngineError) as caught:
+        await assistant.complete("word " * 2000)
+    assert (caught.value.metadata["budget"], len(provider.requests)) == ("2048", 2)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from golemd_server.engines.model import schema
 from tests.engines.model.reading import completed, failed, system
 from tests.harness.events import refused
 from tests.provider import Call, Model, Reply
@@ -49,9 +50,9 @@ async def test_a_model_that_cannot_be_held_to_a_schema_is_told_it(start, provide
 
 
 async def test_a_map_is_not_narrowed_to_an_empty_object(start, provider):
-    schema = {"type": "object", "additionalProperties": {"type": "integer"}}
+    a_map = {"type": "object", "additionalProperties": {"type": "integer"}}
     provider.script('{"a": 1}')
-    completed(await (await start()).chat(options={"output_schema_json": json.dumps(schema)}))
+    completed(await (await start()).chat(options={"output_schema_json": json.dumps(a_map)}))
     assert not is_enforced(provider.requests[0])
 
 
@@ -68,24 +69,36 @@ async def test_a_reference_is_never_fetched(start, provider, tmp_path):
     server = await start()
     (tmp_path / "schema.json").write_text("{}")
     for address in f"{provider.url}/v1/models/x", (tmp_path / "schema.json").as_uri():
-        schema = json.dumps({"properties": {"a": {"$ref": address}}})
+        text = json.dumps({"properties": {"a": {"$ref": address}}})
         with refused("INVALID_ARGUMENT", "INVALID_FIELD") as refusal:
-            await server.chat(options={"output_schema_json": schema})
+            await server.chat(options={"output_schema_json": text})
         assert "not inside it" in refusal.message
     assert provider.lookups == []
 
 
 @pytest.mark.parametrize(
-    "schema",
+    "text",
     ['{"type": "thing"}', "[]", '{"$ref": "#/$defs/gone"}', '{"pattern": "("}', '{"$schema": []}'],
 )
-async def test_a_wrong_schema_is_refused(start, schema):
+async def test_a_wrong_schema_is_refused(start, text):
     server = await start()
     with refused("INVALID_ARGUMENT", "INVALID_FIELD"):
-        await server.chat(options={"output_schema_json": schema})
+        await server.chat(options={"output_schema_json": text})
 
 
 async def test_a_schema_that_refers_only_to_itself_fails_the_turn(start, provider):
     provider.script("{}")
     events = await (await start("openai")).chat(options={"output_schema_json": '{"$ref": "#"}'})
     failed(events, "SCHEMA_MISMATCH")
+
+
+async def test_patterns_are_checked_and_a_slow_one_holds_up_nobody(start, provider, monkeypatch):
+    server = await start()
+    options = {"output_schema_json": '{"type": "string", "pattern": "^(é+)+$"}'}
+    provider.script('"éé"', '"b"', f'"{"é" * 60}b"')
+    completed(await server.chat(options=options))
+    assert (
+        "fails 'pattern'" in failed(await server.chat(options=options), "SCHEMA_MISMATCH").message
+    )
+    monkeypatch.setattr(schema, "CHECK_SECONDS", 1)
+    assert "in 1 s" in failed(await server.chat(options=options), "SCHEMA_MISMATCH").message

@@ -72,8 +72,9 @@ async def test_odd_text_survives_and_can_be_sent_back(start, provider, engine, s
 async def test_comments_crlf_and_unknown_events_are_passed_over(start, provider, engine):
     server = await start(engine)
     noise = b': keep-alive\r\n\r\nevent: new\r\ndata:{"type":"new","what":[1]}\r\n\r\ndata:\r\n\r\n'
-    citation = {"type": "content_block_delta", "index": 0, "delta": {"type": "citations_delta"}}
-    provider.script(["a", Raw(noise), Raw(sse(citation)), "b"])
+    deltas = {"type": "citations_delta"}, {"type": "new", "text": "x"}, {"type": "new", "text": [1]}
+    news = [Raw(sse({"type": "content_block_delta", "index": 0, "delta": d})) for d in deltas]
+    provider.script(["a", Raw(noise), *news, Raw(sse({"type": "new", "delta": 1})), "b"])
     assert completed(await server.chat()).text == "ab"
 
 

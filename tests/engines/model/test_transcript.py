@@ -120,6 +120,9 @@ async def test_a_reset_leaves_the_model_nothing(start, provider):
         await server.chat(message)
     await server.chat("anew", reset=True)
     assert said(provider.requests[-1]) == [("user", "anew")]
+    await server.chat("", reset=True)
+    await server.chat("once more")
+    assert said(provider.requests[-1]) == [("user", "once more")]
 
 
 async def test_a_session_moves_between_engines(start, serve, provider):

@@ -10,6 +10,12 @@ from golemd_server.engines.model.failures import stream_error
 from golemd_server.engines.model.messages import Call
 from golemd_server.engines.model.sse import EventDecoder
 
+_KINDS = {
+    *("message_start", "message_delta", "message_stop", "error", "ping"),
+    *("content_block_start", "content_block_delta", "content_block_stop"),
+    *("text", "thinking", "redacted_thinking", "tool_use"),
+    *("text_delta", "thinking_delta", "signature_delta", "input_json_delta"),
+}
 _USAGE_FIELDS = {
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
@@ -19,6 +25,7 @@ _USAGE_FIELDS = {
 
 
 class _Delta(msgspec.Struct, gc=False):
+    type: str = ""
     text: str | None = None
     thinking: str | None = None
     signature: str | None = None
@@ -27,7 +34,6 @@ class _Delta(msgspec.Struct, gc=False):
 
 
 class _Block(_Delta, gc=False):
-    type: str = ""
     id: str = ""
     name: str = ""
     data: str = ""
@@ -50,7 +56,12 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_DECODER = EventDecoder(_Event)
+def _is_new(event: Any) -> bool:
+    parts = (event, event.get("delta"), event.get("content_block")) if type(event) is dict else ()
+    return any(isinstance(p, dict) and str(p.get("type", "ping")) not in _KINDS for p in parts)
+
+
+_DECODER = EventDecoder(_Event, _is_new)
 
 
 class AnthropicReader(Reader):
@@ -64,7 +75,7 @@ class AnthropicReader(Reader):
         text = self._text
         for event in _DECODER.decode(events):
             delta = event.delta
-            if delta and delta.text:
+            if delta and delta.type == "text_delta" and delta.text:
                 text.append(delta.text)
             else:
                 self._take(event)
@@ -99,6 +110,8 @@ class AnthropicReader(Reader):
                 raise stream_error(event.error)
 
     def _extend(self, index: int, delta: _Delta) -> None:
+        if delta.type not in _KINDS:
+            return
         if delta.text:
             self._text.append(delta.text)
         if delta.thinking:

@@ -56,7 +56,10 @@ class ModelClient:
     async def call(
         self, settings: Settings, prompt: Prompt, max_tokens: int, sink: Sink, deadline: float
     ) -> Reader:
-        """Stream one reply into the sink. A call is repeated only while it has given nothing."""
+        """Stream one reply into the sink. A call is repeated only while it has given nothing.
+
+        A refusal that names a smaller window than we knew of corrects the model's.
+        """
         model = self._models[settings.model]
         choices = self.dialect.choices(model, settings, prompt, max_tokens, self.endpoint.official)
         refused: set[tuple[str, object]] = set()
@@ -69,6 +72,8 @@ class ModelClient:
             except EngineError as error:
                 if reader.outputs:
                     raise
+                if isinstance(error, ProviderError) and error.too_long:
+                    model.window = min(model.window, error.window or model.window)
                 if blamed := self._blame(error, chosen):
                     refused.add(blamed.key)
                     continue

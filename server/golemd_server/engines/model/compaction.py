@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from golemd import v1 as pb
 from golemd_server.engines.contract import Turn
 from golemd_server.engines.model.attachments import Unreadable, open_attachment
-from golemd_server.engines.model.client import ModelClient, output_limit, token_limit
+from golemd_server.engines.model.client import ModelClient, output_limit
 from golemd_server.engines.model.dialect import Prompt
 from golemd_server.engines.model.encoding import Encoding
 from golemd_server.engines.model.failures import ProviderError
@@ -77,17 +77,16 @@ class Compaction:
     def __init__(self, client: ModelClient, model: str, turn: Turn, limit: int) -> None:
         """`limit` is the tokens of the call that the summary must then fit in."""
         self._client, self._turn = client, turn
-        most = max(min(limit // 5, _SUMMARY_TOKENS), 1)
-        self._settings = Settings(model, effort="low", thinking=False, max_tokens=most)
+        self._settings = Settings(model, effort="low", thinking=False, max_tokens=_SUMMARY_TOKENS)
         self._limit = limit
 
     async def run(self, transcript: Transcript, kept: int, note: Callable[[Note], None]) -> None:
         """Summarise part by part. Each is noted, so a turn that is cut short loses only one."""
         model = await self._client.model(self._settings.model)
-        room = min(token_limit(model, self._settings), self._limit)
-        max_tokens = min(output_limit(model, self._settings), max(room // 5, 1))
-        part_bytes = max(room * BYTES_PER_TOKEN * 3 // 5, _LEAST_PART_BYTES)
+        room = min(model.window, self._limit)
         while True:
+            max_tokens = min(output_limit(model, self._settings), max(room // 5, 1))
+            part_bytes = max(room * BYTES_PER_TOKEN * 3 // 5, _LEAST_PART_BYTES)
             old = transcript.messages[:-kept]
             texts = await self._first_part(old, part_bytes)
             try:
@@ -95,7 +94,7 @@ class Compaction:
             except ProviderError as error:
                 if not error.too_long or part_bytes <= _LEAST_PART_BYTES:
                     raise
-                part_bytes //= 2
+                room = min(model.window, room // 2)
                 continue
             note(Summarised(summary, kept=len(transcript.messages) - len(texts)))
             if len(texts) == len(old):

@@ -76,7 +76,7 @@ class Group(msgspec.Struct, frozen=True, gc=False):
     tokens: int
     size: int
     """The bytes held in memory, as messages and encoded."""
-    media: int
+    media_bytes: int
     blocks: int
     loop_thought: bool | None
     """Whether the first reply since the user last spoke begins with a thought."""
@@ -106,6 +106,10 @@ class Encoding:
     @property
     def tokens(self) -> int:
         return self.groups[-1].tokens + self.correction
+
+    @property
+    def media_bytes(self) -> int:
+        return self.groups[-1].media_bytes
 
     def calibrate(self, counted: int) -> None:
         # A server that drops what does not fit reports too little, so only so much is believed.
@@ -170,11 +174,11 @@ class Encoding:
     def _append(self, start: int, messages: Sequence[Message], blocks: list[Block]) -> None:
         role, last = messages[0].role, self.groups[-1]
         piece = self.shape.dialect.message(role, blocks)
-        text_bytes, tokens, media = len(piece), last.tokens, last.media
+        text_bytes, tokens, media = len(piece), last.tokens, last.media_bytes
         for block in blocks:
             if isinstance(block, Media):
                 text_bytes -= len(block.base64)
-                tokens, media = tokens + block.tokens, media + 1
+                tokens, media = tokens + block.tokens, media + len(block.base64)
         loop_thought = last.loop_thought
         if role == "user" and not isinstance(blocks[-1], Result):
             loop_thought = None
@@ -188,7 +192,7 @@ class Encoding:
                 digest=hashlib.sha256(last.digest + piece).digest(),
                 tokens=tokens + text_bytes // BYTES_PER_TOKEN,
                 size=last.size + len(piece) + held,
-                media=media,
+                media_bytes=media,
                 blocks=last.blocks + len(blocks),
                 loop_thought=loop_thought,
             )

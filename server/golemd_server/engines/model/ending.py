@@ -1,6 +1,5 @@
 """What a model's last stop reason means for the caller."""
 
-import asyncio
 from collections.abc import Sequence
 
 from golemd_server.engines.contract import Outcome
@@ -10,11 +9,11 @@ from golemd_server.unicode import mend
 
 
 async def outcome_of(stop_reason: str, answer: Sequence[str], settings: Settings) -> Outcome:
+    stop_reason = mend(stop_reason)[:100]
     if stop_reason == "refusal":
         return Outcome(stop_reason, refused=True)
     if stop_reason == "schema_enforcement_failed":
         raise mismatch("the provider could not hold the model to it")
     if settings.schema:
-        text = mend("".join(answer))
-        await asyncio.to_thread(settings.schema.validate, text, stop_reason)
-    return Outcome("end_turn" if stop_reason == "tool_use" else mend(stop_reason)[:100])
+        await settings.schema.validate(mend("".join(answer)), stop_reason)
+    return Outcome("end_turn" if stop_reason == "tool_use" else stop_reason)

@@ -5,8 +5,12 @@ import io
 import urllib.request
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from golemd_server.directory.contents import AssistantDirectory
@@ -20,6 +24,22 @@ _STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _LOOKUP_TIMEOUT = aiohttp.ClientTimeout(total=10)
 _ERROR_BYTES = 64 * KIB
 _ERROR_CHARACTERS = 1000
+
+_reused = ContextVar("reused", default=False)
+
+
+class _Pool(aiohttp.TCPConnector):
+    """Has no limit, and tells each request's task whether its connection was used before."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0)
+        self._used = WeakSet[object]()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        connection = await super().connect(*args, **kwargs)
+        _reused.set(connection.protocol in self._used)
+        self._used.add(connection.protocol)
+        return connection
 
 
 class Endpoint:
@@ -48,10 +68,9 @@ class Endpoint:
         # aiohttp's trust_env would look the proxy up on a thread for every request.
         proxied = self._base.scheme == "https" and not urllib.request.proxy_bypass(self._name)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=_Pool(),
             headers=self._headers,
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=_STREAM_TIMEOUT,
             proxy=urllib.request.getproxies().get("https") if proxied else None,
         )
 
@@ -61,13 +80,7 @@ class Endpoint:
     async def look_up(self, path: str, body: bytes | None = None) -> bytes:
         """GET, or with a body POST, and return the whole answer."""
         with self._typed_errors():
-            async with self._session.request(
-                "POST" if body else "GET",
-                self._url(path),
-                data=body and _payload(body),
-                allow_redirects=False,
-                timeout=_LOOKUP_TIMEOUT,
-            ) as response:
+            async with await self._send(self._url(path), body, _LOOKUP_TIMEOUT) as response:
                 if response.status != 200:
                     raise await _error_of(response)
                 return await response.read()
@@ -75,9 +88,7 @@ class Endpoint:
     async def stream(self, body: bytes, reader: Reader) -> None:
         """Call the model. Cancelling this closes the connection, which stops the model."""
         with self._typed_errors():
-            async with self._session.post(
-                self._call_url, data=_payload(body), allow_redirects=False
-            ) as response:
+            async with await self._send(self._call_url, body, _STREAM_TIMEOUT) as response:
                 kind = response.headers.get("content-type", "")
                 if response.status != 200 or kind.startswith(("application/json", "text/html")):
                     raise await _error_of(response)
@@ -86,6 +97,25 @@ class Endpoint:
                     await _read(response, reader)
         if reader.stop_reason is None:
             raise unavailable("the provider's stream ended before the reply did")
+
+    async def _send(
+        self, url: URL, body: bytes | None, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        while True:
+            _reused.set(False)
+            try:
+                return await self._session.request(
+                    "POST" if body else "GET",
+                    url,
+                    data=body and _payload(body),
+                    allow_redirects=False,
+                    timeout=timeout,
+                )
+            except aiohttp.ClientConnectionError:
+                # A server may close a connection while it is in the pool, as llama.cpp does
+                # after each stream. That is no failure of the call, and costs it no retry.
+                if not _reused.get():
+                    raise
 
     @property
     def _name(self) -> str:

@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 
 from golemd import v1 as pb
-from golemd_server.directory.imports import import_object
-from golemd_server.engines.contract import Engine, EngineSetup, Filter, Outcome, Turn
+from golemd_server.engines.contract import Engine, EngineSetup, Outcome, Turn
 from golemd_server.engines.model.client import ModelClient
 from golemd_server.engines.model.dialect import Dialect
+from golemd_server.engines.model.filtering import filter_of
 from golemd_server.engines.model.loop import Shared, TurnLoop
 from golemd_server.engines.model.one_off import OneOff
 from golemd_server.engines.model.options import Defaults
@@ -22,7 +22,7 @@ class ModelEngine(Engine):
         directory, config = setup.directory, setup.directory.config
         client = ModelClient(directory, dialect)
         defaults = Defaults(config, dialect.default_model)
-        text_filter = _filter_of(setup)
+        text_filter = filter_of(setup)
         self.models = defaults.models
         self._shared = Shared(
             client=client,
@@ -70,10 +70,3 @@ class ModelEngine(Engine):
         if self._last_offer.own is not self._toolbox.tools:
             self._last_offer = Offer(self._toolbox.tools)
         return self._last_offer
-
-
-def _filter_of(setup: EngineSetup) -> Filter | None:
-    name = setup.directory.config.filter
-    if setup.filter or not name:
-        return setup.filter
-    return import_object(setup.directory, name)

@@ -4,9 +4,17 @@ import inspect
 from functools import partial
 
 from golemd import v1 as pb
-from golemd_server.engines.contract import Filter
+from golemd_server.directory.imports import import_object
+from golemd_server.engines.contract import EngineSetup, Filter
 from golemd_server.engines.tools.threads import run_in_thread
 from golemd_server.unicode import mend
+
+
+def filter_of(setup: EngineSetup) -> Filter | None:
+    name = setup.directory.config.filter
+    if setup.filter or not name:
+        return setup.filter
+    return import_object(setup.directory, name)
 
 
 def text_of(request: pb.ChatRequest) -> str:

@@ -32,6 +32,8 @@ from golemd_server.engines.model.transcript import (
 )
 from golemd_server.errors import EngineError
 
+# In base64. Past Anthropic's 32 MB a request may be cut off with no answer that says why.
+MEDIA_BYTES = 28_000_000
 _RECOVERIES = 4
 
 
@@ -154,6 +156,9 @@ class TurnLoop:
             encoding = await self._encode()
             for file in encoding.unreadable:
                 raise _unsupported(f"{file.label} {file.problem}")
+            while encoding.media_bytes > MEDIA_BYTES:
+                problem = f"one request holds at most {MEDIA_BYTES * 3 // 4:,} bytes of files"
+                encoding = await self._withhold_media(encoding, problem)
             if encoding.truncated and not warned:
                 warned = True
                 self._warn_of_truncation()
@@ -220,18 +225,24 @@ class TurnLoop:
         blocks = (block for message in self._transcript.messages for block in message.blocks)
         if error.about_thoughts and any(isinstance(block, Thought) for block in blocks):
             self._note(ThoughtsDropped())
-        elif error.about_media and (media := encoding.groups[-1].media):
-            self._note(MediaWithheld())
-            if (await self._encode()).groups[-1].media == media:
-                raise _unsupported(f"an attachment was refused: {error}")
-            self._turn.warning(f"{error}; going on without earlier turns' images and PDFs")
+        elif error.about_media and encoding.media_bytes:
+            await self._withhold_media(encoding, f"an attachment was refused: {error}")
         elif not error.too_long:
             raise error
-        elif error.window and error.window < self._model.window:
-            self._model.window = error.window
+        elif encoding.shape != self._shape():
+            return  # The window is smaller than we knew, and the next try will fit itself to it.
         elif await self._compact(encoding, keep_tokens=0) is None:
             limit = token_limit(self._model, self._settings)
             raise over_budget(max(encoding.tokens, limit), limit)
+
+    async def _withhold_media(self, encoding: Encoding, problem: str) -> Encoding:
+        """Earlier turns' files go first. If there are none, this turn's are at fault."""
+        self._note(MediaWithheld())
+        lighter = await self._encode()
+        if lighter.media_bytes == encoding.media_bytes:
+            raise _unsupported(problem)
+        self._turn.warning(f"{problem}; going on without earlier turns' images and PDFs")
+        return lighter
 
 
 def _unsupported(message: str) -> EngineError:

@@ -85,7 +85,8 @@ class OneOff:
         began = clock()
         try:
             async with asyncio.timeout(self._timeout):
-                outcome = await self._call(request, settings, answer, began + self._timeout)
+                encoding = await self._encode(request, settings)
+                outcome = await self._call(encoding, settings, answer, began + self._timeout)
         except RefusedError:
             outcome = Outcome("refusal", refused=True)
         except TimeoutError:
@@ -158,22 +159,26 @@ class OneOff:
         return encoding
 
     async def _call(
-        self, request: _Request, settings: Settings, answer: _Answer, deadline: float
+        self, encoding: Encoding, settings: Settings, answer: _Answer, deadline: float
     ) -> Outcome:
-        encoding = await self._encode(request, settings)
         model = await self._client.model(settings.model)
         limit, prompt = token_limit(model, settings), encoding.prompt()
         if encoding.tokens >= limit:
             await self._client.calibrate(encoding)
         if encoding.tokens >= limit:
             raise over_budget(encoding.tokens, limit)
-        max_tokens = min(output_limit(model, settings), limit - encoding.tokens)
+        max_tokens, window = (
+            min(output_limit(model, settings), limit - encoding.tokens),
+            model.window,
+        )
         try:
             reader = await self._client.call(settings, prompt, max_tokens, answer, deadline)
         except ProviderError as error:
-            if error.too_long and (window := error.window):
-                raise over_budget(max(encoding.tokens, window), window) from error
-            raise
+            if not error.too_long or answer.texts or answer.thoughts:
+                raise
+            if model.window < window:
+                return await self._call(encoding, settings, answer, deadline)
+            raise over_budget(max(encoding.tokens, limit), limit) from error
         return await outcome_of(reader.stop_reason or "end_turn", answer.texts, settings)
 
 

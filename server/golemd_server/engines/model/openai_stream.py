@@ -80,9 +80,9 @@ class OpenAIReader(Reader):
         self._begun = False
 
     def feed(self, events: list[bytes]) -> None:
-        if events and events[-1].startswith(b"[DONE]"):
-            self.ended = True
-            events.pop()
+        for done in b"[DONE]", b"[DONE]\r":
+            if done in events:
+                self.ended, events = True, events[: events.index(done)]
         text = self._text
         for chunk in _DECODER.decode(events):
             if chunk.error:
@@ -127,7 +127,9 @@ class OpenAIReader(Reader):
             function = piece.function or _Function()
             call = self._call_at.get(piece.index)
             # Some servers give every call the same index, or none, and some give no id.
-            if call is None or (function.name and call.name and piece.id != (call.id or "")):
+            if call is None or (
+                function.name and call.name and (not call.id or piece.id != call.id)
+            ):
                 call = self._call_at[piece.index] = _OpenCall(piece.id or "")
                 self._calls.append(call)
             call.name = function.name or call.name

@@ -1,5 +1,9 @@
 """A caller's JSON Schema for the answer. jsonschema is imported only once there is one."""
 
+import asyncio
+import os
+import sys
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -9,31 +13,51 @@ from golemd import v1 as pb
 from golemd_server.errors import EngineError, invalid
 
 if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
     from referencing import Resource
+
+CHECK_SECONDS = 10
 
 
 class OutputSchema:
-    def __init__(self, text: str, value: dict[str, Any], validator: "Validator") -> None:
+    def __init__(self, text: str, value: dict[str, Any]) -> None:
         self.text = text
         self.value = value
-        self._validator = validator
+        self._has_patterns = b'"pattern' in msgspec.json.encode(value)
 
     @property
     def instruction(self) -> str:
-        """For a model that cannot be held to the schema."""
+        """Not every model can be held to a schema, and not every server shows it the schema."""
         return f"Answer with nothing but JSON that matches this schema:\n{self.text}"
 
-    def validate(self, answer: str, stop_reason: str) -> None:
+    async def validate(self, answer: str, stop_reason: str) -> None:
+        from golemd_server.engines.model import schema_check
+
+        if self._has_patterns:
+            problem = await self._check_in_child(schema_check.__file__, answer)
+        else:
+            problem = await asyncio.to_thread(schema_check.find_problem, self.value, answer)
+        if problem:
+            raise mismatch(f"{problem} (stop reason: {stop_reason})")
+
+    async def _check_in_child(self, script: str, answer: str) -> str:
+        """A regular expression can run for ever, and holds every thread of its process."""
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", script, str(CHECK_SECONDS)),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.DEVNULL,
+            env={"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
         try:
-            error = next(self._validator.iter_errors(msgspec.json.decode(answer)), None)
-        except msgspec.DecodeError:
-            raise mismatch(f"it is not JSON (stop reason: {stop_reason})") from None
-        except RecursionError:
-            raise mismatch("it nests too deeply, or the schema's references loop") from None
-        if error:
-            # The validator's own message quotes the answer, which must stay out of logs.
-            raise mismatch(f"{error.json_path[:200]} fails {error.validator!r}")
+            problem, _ = await child.communicate(msgspec.json.encode([self.value, answer]))
+        except asyncio.CancelledError:
+            with suppress(ProcessLookupError):
+                child.kill()
+            await child.communicate()
+            raise
+        if child.returncode:
+            return f"it could not be checked against the schema's patterns in {CHECK_SECONDS} s"
+        return problem.decode()
 
 
 def mismatch(problem: str) -> EngineError:
@@ -51,9 +75,7 @@ def parse_schema(text: str, field: str) -> OutputSchema:
     try:
         value = msgspec.json.decode(text, type=dict[str, Any])
         Draft202012Validator.check_schema({"$schema": value.get("$schema", "")})
-        kind = validators.validator_for(value, Draft202012Validator)
-        kind.check_schema(value)
-        # An empty registry retrieves nothing, so no reference ever leaves this process.
+        validators.validator_for(value, Draft202012Validator).check_schema(value)
         registry: Registry[Any] = Registry()
         root = Resource.from_contents(value, DRAFT202012)
         _resolve_references(root, registry.resolver_with_root(root))
@@ -63,7 +85,7 @@ def parse_schema(text: str, field: str) -> OutputSchema:
         raise invalid(field, f"is wrong at {error.json_path}: {error.message[:200]}") from None
     except Unresolvable as error:
         raise invalid(field, f"refers to {error.ref[:200]!r}, which is not inside it") from None
-    return OutputSchema(text, value, kind(value, registry=registry))
+    return OutputSchema(text, value)
 
 
 def _resolve_references(resource: "Resource[Any]", resolver: Any) -> None:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -35,19 +36,21 @@ class Splitter:
 
 
 class EventDecoder(Generic[Event]):
-    def __init__(self, kind: type[Event]) -> None:
-        self._kind = kind
+    def __init__(self, kind: type[Event], is_new: Callable[[Any], bool] = lambda _: False) -> None:
+        """`is_new` tells an event of a kind that we do not know, whose shape may be any."""
+        self._kind, self._is_new = kind, is_new
         self._decoder = msgspec.json.Decoder(kind)
 
     def decode(self, events: list[bytes]) -> list[Event]:
         try:
             return self._decoder.decode_lines(b"\n".join(events))
         except (msgspec.DecodeError, UnicodeError):
-            return [self._leniently(event) for event in events if event.strip()]
+            return self._leniently(events)
 
-    def _leniently(self, event: bytes) -> Event:
+    def _leniently(self, events: list[bytes]) -> list[Event]:
         """msgspec refuses half of a surrogate pair, which a token may well end in."""
         try:
-            return msgspec.convert(json.loads(event.decode(errors="replace")), self._kind)
+            values = [json.loads(each.decode(errors="replace")) for each in events if each.strip()]
+            return [msgspec.convert(v, self._kind) for v in values if not self._is_new(v)]
         except (ValueError, msgspec.ValidationError):
             raise unavailable("the provider sent an event that is not of its API") from None

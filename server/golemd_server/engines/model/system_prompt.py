@@ -13,7 +13,7 @@ class SystemPrompt:
         notes = directory.notes.strip()
         skills = [f"- {skill.name}: {skill.description}" for skill in directory.skills]
         self._before_tools = _join(
-            _persona(directory),
+            persona_of(directory),
             f"Working directory: {directory.path}\nEnvironment: {platform.system()}",
             notes and f"Your memory, from notes.md:\n{notes}",
         )
@@ -34,7 +34,7 @@ class SystemPrompt:
         return "\n\n".join(filter(None, shared)), date
 
 
-def _persona(directory: AssistantDirectory) -> str:
+def persona_of(directory: AssistantDirectory) -> str:
     persona = directory.config.persona
     name = persona.display_name or directory.config.name
     lines = [f"You are {name}, a helpful AI assistant."]
