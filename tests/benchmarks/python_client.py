@@ -6,6 +6,7 @@ Each reader replays one stored turn. Parts between its words keep the server fro
 import asyncio
 import statistics
 import time
+from contextlib import AsyncExitStack
 
 import grpc
 
@@ -70,13 +71,13 @@ async def store_a_turn(address):
 def main():
     # The server's loop stands still while the readers are timed.
     with asyncio.Runner() as runner:
-        running = worker_server()
-        server = runner.run(running.__aenter__())
+        stack = AsyncExitStack()
+        server = runner.run(stack.enter_async_context(worker_server()))
         try:
             runner.run(store_a_turn(server.address))
             measure(server.address)
         finally:
-            runner.run(running.__aexit__(None, None, None))
+            runner.run(stack.aclose())
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from golemd.conversation import Conversation
 from golemd.errors import CallError
 from golemd.listeners import notify
 from golemd.messages import UserMessage
+from golemd.resuming import ResumingStream
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ class Channel:
         self._observer = observer
         self._live = live
         self._open_turns = set(conversation.open_turns)
-        self._sends: set[asyncio.Task[pb.Completion]] = set()
+        # Each send, with an event that is set once the server has its turn, or never will.
+        self._sends: dict[asyncio.Task[pb.Completion], asyncio.Event] = {}
         self._followers: dict[str, asyncio.Task[None]] = {}
         self._error: CallError | None = None
         self._published: ChannelState | None = None
@@ -142,15 +144,17 @@ class Channel:
                 document_names=tuple(document_names),
             )
         # A task of its own, so that `close` can end it without cancelling the caller.
-        send = asyncio.create_task(self._send(events, message))
-        self._sends.add(send)
+        arrived = asyncio.Event()
+        send = asyncio.create_task(self._send(events, message, arrived))
+        self._sends[send] = arrived
         self._show(message)
         self._publish()
         try:
             await asyncio.wait([send])
         finally:
             left_early = send.cancel() or send.cancelled() or send.exception() is not None
-            self._sends.discard(send)
+            del self._sends[send]
+            arrived.set()
             if left_early or self._live:
                 self._follow()
             self._publish()
@@ -159,7 +163,9 @@ class Channel:
         return send.result()
 
     async def cancel(self, *, turn_id: str = "", include_queued: bool = False) -> bool:
-        """As `Client.cancel`."""
+        """As `Client.cancel`, but never overtakes a message that is on its way."""
+        for arrived in list(self._sends.values()):
+            await arrived.wait()
         return await self.client.cancel(
             self.session_key, turn_id=turn_id, include_queued=include_queued
         )
@@ -172,9 +178,12 @@ class Channel:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _send(self, events: Events, message: UserMessage | None) -> pb.Completion:
+    async def _send(
+        self, events: Events, message: UserMessage | None, arrived: asyncio.Event
+    ) -> pb.Completion:
         async with aclosing(events):
             async for event in events:
+                arrived.set()
                 self._apply(event)
                 if event.HasField("reset"):
                     self._show(message)
@@ -210,11 +219,8 @@ class Channel:
     async def _watch(self, turn_id: str) -> None:
         backoff = Backoff(self.client.connection.clock)
         while not turn_id or turn_id in self._open_turns:
-            conversation = self._conversation
-            cursor = conversation.open_turns[turn_id] if turn_id else conversation.cursor
-            events = self.client.watch(self.session_key, after_sequence=cursor, turn_id=turn_id)
             try:
-                async with aclosing(events):
+                async with aclosing(self._events_of(turn_id)) as events:
                     async for event in events:
                         self._apply(event)
                         self._publish()
@@ -228,6 +234,15 @@ class Channel:
                     return
                 self._publish()
                 await backoff.wait()
+
+    def _events_of(self, turn_id: str) -> Events:
+        if turn_id:
+            cursor = self._conversation.open_turns[turn_id]
+            return self.client.watch(self.session_key, after_sequence=cursor, turn_id=turn_id)
+        # Not through the client, whose listeners would hear this channel's own turns twice.
+        cursor = self._conversation.cursor
+        request = pb.WatchRequest(session_key=self.session_key, after_sequence=cursor)
+        return ResumingStream(self.client.connection, request).events()
 
     def _publish(self) -> None:
         state = self.state

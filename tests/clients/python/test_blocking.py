@@ -7,7 +7,6 @@ from golemd import v1 as pb
 from golemd_server.testing import ScriptedEngine
 from tests.harness.events import eventually
 
-# A process of its own, as users run it: gRPC's asyncio API serves one loop at a time best.
 SCRIPT = """
 import sys
 from golemd import BlockingClient

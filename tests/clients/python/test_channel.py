@@ -88,6 +88,13 @@ async def test_cancel_ends_the_typing(serve, connect):
         assert not channel.state.is_connecting
 
 
+async def test_cancel_does_not_overtake_the_message_that_it_is_meant_for(serve, connect):
+    client = connect(await serve(ScriptedEngine(asyncio.Event())))
+    async with await Channel.create(client) as channel:
+        ended, cancelled = await asyncio.gather(channel.send_message("Hi"), channel.cancel())
+    assert cancelled and ended.status == pb.COMPLETION_STATUS_ABORTED
+
+
 async def test_a_refused_send_or_a_raising_observer_leaves_the_channel_usable(serve, connect):
     client = connect(await serve())
     async with await Channel.create(client, observer=lambda state: 1 / 0) as channel:
@@ -134,13 +141,16 @@ async def test_a_live_channel_shows_what_others_do_and_its_own_turns_once(
     serve, connect, start_worker
 ):
     server = await serve()
-    async with await Channel.create(connect(server), "s", live=True) as channel:
+    heard = []
+    client = connect(server, on_run_done=heard.append)
+    async with await Channel.create(client, "s", live=True) as channel:
         await channel.send_message("mine")
         await server.chat("theirs", session_key="s")
         await (await start_worker(server)).send_message("s", "news")
         everything = ["mine", "mine", "theirs", "theirs", "news"]
         await eventually(lambda: texts(channel.conversation) == everything)
         assert not channel.state.is_connecting
+        assert len(heard) == 1
 
         await server.reset(session_key="s")
         await eventually(lambda: not channel.conversation.messages)

@@ -48,6 +48,22 @@ async def test_the_key_and_metadata_go_over_tls_to_a_trusted_server_only(
     assert (headers["authorization"], headers["x-team"]) == ("Bearer k1", "red")
 
 
+async def test_a_client_and_a_worker_each_need_their_own_key(serve, connect, start_worker):
+    async def answer(prompt, reply):
+        reply.append_body("Welcome")
+
+    client_key, worker_key = "c" * 32, "w" * 32
+    tokens = [{"token": client_key}, {"token": worker_key, "role": "worker"}]
+    server = await serve("worker", auth={"tokens": tokens})
+
+    with pytest.raises(CallError, match="UNAUTHENTICATED"):
+        await connect(server, api_key="wrong").ask("Hi", "s")
+    with pytest.raises(CallError, match="PERMISSION_DENIED"):
+        await start_worker(server, answer, api_key=client_key)
+    await start_worker(server, answer, api_key=worker_key)
+    assert await connect(server, api_key=client_key).ask("Hi", "s") == "Welcome"
+
+
 async def test_a_server_that_never_answered_is_given_up_soon(tmp_path):
     async with Client(f"unix:{tmp_path}/none", connect_timeout=0.1, retry_for=3600) as client:
         for call in (client.ask, client.cancel, client.history):

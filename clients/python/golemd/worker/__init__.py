@@ -9,7 +9,7 @@ from golemd.errors import (
     ReplyFinishedError,
 )
 from golemd.worker.foreign import normalize_message
-from golemd.worker.leases import LeaseKeeper, LeaseSource
+from golemd.worker.leases import LeaseSource
 from golemd.worker.patches import QueueFullError
 from golemd.worker.reply import Reply, SnapshotMismatchError
 from golemd.worker.worker import Worker
@@ -17,7 +17,6 @@ from golemd.worker.worker import Worker
 __all__ = [
     "Clock",
     "HistoryClearedError",
-    "LeaseKeeper",
     "LeaseLostError",
     "LeaseSource",
     "OffsetMismatchError",

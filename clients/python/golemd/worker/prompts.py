@@ -66,16 +66,16 @@ class PromptRunner:
         )
 
     async def wait(self, seconds: float) -> None:
-        """Wait at most this long for the handlers, other than one that is calling."""
-        if tasks := self._tasks - {asyncio.current_task()}:
-            await asyncio.wait(tasks, timeout=seconds)
+        """Wait at most this long for the handlers."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
 
     async def close(self, seconds: float) -> None:
         """Cancel every handler, and give what they wrote a moment to be stored."""
         replies = [job.reply for job in self._jobs.values() if job.reply]
         self.stop_all_but()
         await self.wait(seconds)
-        for task in self._tasks - {asyncio.current_task()}:
+        for task in self._tasks:  # These had finished their replies, or ignored the first cancel.
             task.cancel()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):

@@ -122,7 +122,7 @@ class Worker:
 
     async def connect(self) -> None:
         """Get a lease and subscribe. Both are then kept up in the background."""
-        if self._leases is self._keeper and self._keeping is None and self._failure is None:
+        if self._must_acquire():
             self._keeping = asyncio.create_task(self._keep_lease())
         lease = await self._wait_for_lease()
         self._lease_id = lease.id
@@ -140,11 +140,10 @@ class Worker:
         self._failure = errors.closed("worker")
         self._changed.set()
         self._subscription.stop()
+        if self._keeping is not None:
+            self._keeping.cancel()
         try:
             await self._prompts.close(RELEASE_SECONDS)
-            if self._keeping is not None:
-                self._keeping.cancel()
-                await asyncio.wait([self._keeping])
             await self._keeper.release()
         finally:
             self._forget_leases()
@@ -223,6 +222,9 @@ class Worker:
         """As `Client.history`."""
         return await self.client.history(session_key, **page)
 
+    def _must_acquire(self) -> bool:
+        return self._leases is self._keeper and self._keeping is None and self._failure is None
+
     async def _keep_lease(self) -> None:
         try:
             await self._keeper.keep()
@@ -230,7 +232,7 @@ class Worker:
             self._fail(error)
 
     async def _wait_for_lease(self) -> pb.Lease:
-        if self._leases is self._keeper and self._keeping is None and self._failure is None:
+        if self._must_acquire():
             raise RuntimeError("the worker has no lease: call connect() first")
         await self._until(lambda: self.lease is not None)
         assert self.lease is not None
