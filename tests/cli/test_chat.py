@@ -1,12 +1,15 @@
 import asyncio
+import os
 import signal
 import socket
 import stat
+from asyncio.subprocess import PIPE
 from pathlib import Path
 
 import pytest
 
 from golemd import v1 as pb
+from tests.cli.conftest import GOLEMD
 from tests.cli.engines import ESCAPE, Obedient
 from tests.harness.credentials import Authority
 from tests.provider import Gate
@@ -70,6 +73,15 @@ async def test_an_interrupt_cancels_the_turn_on_the_server(start, server):
     assert (await history(server))[1].state == pb.MESSAGE_STATE_CANCELLED
 
 
+async def test_a_reader_that_leaves_cancels_the_turn(launch, server):
+    reader, writer = os.pipe()
+    os.close(reader)
+    chat = await launch(*GOLEMD, "chat", "-a", server.address, "hang", stdout=writer, stderr=PIPE)
+    os.close(writer)
+    assert await chat.communicate() == (None, b"")
+    assert (await history(server))[1].state == pb.MESSAGE_STATE_CANCELLED
+
+
 async def test_with_nobody_to_ask_a_tool_is_denied_aloud(golemd, server):
     run = await golemd("chat", "-a", server.address, "erase", stdin=b"y\n")
     assert run.out.startswith("kept: ")
@@ -115,6 +127,11 @@ async def test_input_that_is_no_message_is_refused(golemd, server, stdin, proble
     assert run.code
     assert problem in run.err
     assert not await history(server)
+
+
+async def test_a_closed_standard_input_does_no_harm(launch, server):
+    chat = await launch("sh", "-c", '"$@" <&-', "-", *GOLEMD, "chat", "-a", server.address, "hi")
+    assert await chat.wait() == 0
 
 
 async def test_a_directory_is_not_mistaken_for_a_message(golemd, directory):

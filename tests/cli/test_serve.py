@@ -1,6 +1,7 @@
 import json
 import resource
 import signal
+import sys
 from asyncio.subprocess import PIPE
 from importlib.metadata import version
 
@@ -10,6 +11,7 @@ from golemd import Client
 from golemd import v1 as pb
 from golemd_server.cli.serve import raise_open_file_limit
 from tests.harness.credentials import Authority
+from tests.harness.events import eventually
 from tests.provider import Gate
 
 
@@ -78,6 +80,21 @@ async def test_a_signal_drains_and_a_second_one_hurries(serving, provider, is_hu
     expected = ("one", pb.ABORT_REASON_SHUTDOWN) if is_hurried else ("one two", 0)
     assert (end.text, end.abort_reason) == expected
     assert (await server.finish()).code == 0
+
+
+async def test_a_signal_cuts_a_slow_start_short(start, directory, provider):
+    stuck = "import pathlib, sys; pathlib.Path('began').touch(); sys.stdin.read()"
+    with (directory / "golem.yaml").open("a") as file:
+        file.write(
+            f"mcp: {json.dumps({'stuck': {'command': sys.executable, 'args': ['-c', stuck]}})}"
+        )
+    server = await start(
+        "serve", "-d", directory, "--listen", "127.0.0.1:0", env={"KEY": provider.key}
+    )
+    await eventually((directory / "began").exists)
+    server.process.terminate()
+    await server.finish()
+    assert (server.code, server.out) == (0, "")
 
 
 def test_the_open_file_limit_is_raised():

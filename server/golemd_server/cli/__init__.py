@@ -1,8 +1,10 @@
 """The `golemd` command."""
 
 import io
+import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,10 +12,12 @@ import typer
 from golemd_server.errors import GolemError
 
 # Each names a module of this package, and in it the function that is the command.
-COMMANDS = ("init", "serve", "chat", "backup", "copy")
+COMMANDS = ("init", "serve", "chat", "doctor", "backup", "copy")
 
 
 def main() -> None:
+    # Where standard input is closed, a socket would take its number, and uvloop aborts on that.
+    sys.stdin = sys.stdin or Path(os.devnull).open()  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(

@@ -30,7 +30,7 @@ def _file(*names: str, help: str) -> Any:
 def chat(
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[MESSAGE]...", help="The message. A - adds standard input."),
+        typer.Argument(metavar="MESSAGE", help="The message. A - adds standard input."),
     ] = None,
     directory: Annotated[
         Path | None,
@@ -63,6 +63,8 @@ def chat(
     """
     if directory and address:
         raise typer.BadParameter("give --dir or --address, not both")
+    if session.encode(errors="replace").decode() != session:
+        raise typer.BadParameter("the session key is not UTF-8 text")
     if not directory and not address:
         _refuse_a_target_as_message(words)
         directory = Path() if Path("golem.yaml").exists() else None

@@ -67,7 +67,13 @@ class Dialogue:
         ):
             if event.HasField("accepted"):
                 turn_id.set_result(event.turn_id)
-            self.display.show(event)
+            try:
+                self.display.show(event)
+            except BrokenPipeError:
+                # Nobody reads the rest, and it would keep the session busy.
+                if turn_id.done():
+                    await self._client.cancel(self._session_key, turn_id=turn_id.result())
+                raise
         # A question that the turn's end made moot must leave the screen first.
         async with self._asking:
             return _EXIT_CODES.get(event.completion.status, 1)
