@@ -15,6 +15,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# gRPC's fork handlers can crash a child between its fork and its exec.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 # Tests talk only to servers that they start, so no provider's settings may reach them.
 for name in list(os.environ):
     if re.match(r"(ANTHROPIC|OPENAI|CLAUDE|CODEX|OPENCODE|CURSOR|OTEL)_", name):

@@ -65,9 +65,12 @@ class Assistant:
         """Create the assistant directory. It is an error if golem.yaml exists."""
         init_directory(self._path, engine or self._overrides["engine"] or "local", name)
 
-    async def start(self) -> Runtime:
-        """Lock the store, start the engine and recover interrupted turns."""
-        return (await self._start())[0]
+    async def start(self, prepare: Callable[[Runtime], None] = lambda _: None) -> Runtime:
+        """Lock the store, start the engine and recover interrupted turns.
+
+        `prepare` is for a transport to attach its observers, before recovery if that is to come.
+        """
+        return (await self._start(prepare))[0]
 
     async def close(self, grace: float = 0) -> None:
         """Abort running turns after `grace` seconds. Queued ones run at the next start."""
@@ -168,15 +171,17 @@ class Assistant:
         return (await (await self._service()).count_tokens(request, _CALLER)).input_tokens
 
     async def _service(self) -> AssistantService:
-        return (self._started or await self._start())[1]
+        return (self._started or await self._start(lambda _: None))[1]
 
-    async def _start(self) -> tuple[Runtime, AssistantService]:
+    async def _start(self, prepare: Callable[[Runtime], None]) -> tuple[Runtime, AssistantService]:
         async with self._lock:
             if self._closed:
                 raise shutting_down()
-            if not self._started:
+            if self._started:
+                prepare(self._started[0])
+            else:
                 setup = EngineSetup(self.directory, self._tools, self._filter)
-                runtime = await Runtime.start(setup, self._engine, self._hooks)
+                runtime = await Runtime.start(setup, self._engine, self._hooks, prepare)
                 self._started = runtime, AssistantService(runtime)
             return self._started
 

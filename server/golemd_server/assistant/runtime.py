@@ -54,7 +54,13 @@ class Runtime:
         self._resources = AsyncExitStack()
 
     @classmethod
-    async def start(cls, setup: EngineSetup, engine: Engine | None, hooks: Hooks) -> "Runtime":
+    async def start(
+        cls,
+        setup: EngineSetup,
+        engine: Engine | None,
+        hooks: Hooks,
+        prepare: Callable[["Runtime"], None],
+    ) -> "Runtime":
         async with AsyncExitStack() as stack:
             # The store comes first, so that a second process is refused before it loads a model.
             database = await open_database(setup.directory)
@@ -66,6 +72,7 @@ class Runtime:
             stack.push_async_callback(runtime.engine.close)
             await runtime.engine.start()
             stack.push_async_callback(runtime._stop_work)
+            prepare(runtime)
             try:
                 await migrate(database)
                 if database.shared:
