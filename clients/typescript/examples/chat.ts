@@ -11,7 +11,7 @@ const clock: Tool = {
 };
 
 const [address, message = "Hello"] = process.argv.slice(2);
-const client = connect(address, { apiKey: process.env.GOLEMD_API_KEY });
+const client = connect(address, { apiKey: process.env.GOLEMD_TOKEN });
 client.on("text", ({ event }) => process.stdout.write(event.value.content));
 try {
   await client.ask(message, { sessionKey: "typescript-example", tools: [clock] });

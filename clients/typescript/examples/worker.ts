@@ -5,7 +5,7 @@
 
 import { connect, type pb } from "golemd/node";
 
-const client = connect(process.argv[2], { apiKey: process.env.GOLEMD_API_KEY });
+const client = connect(process.argv[2], { apiKey: process.env.GOLEMD_TOKEN });
 const { replies } = client.connection;
 
 const { lease } = await replies.acquireLease({ workerId: `typescript-${crypto.randomUUID()}` });

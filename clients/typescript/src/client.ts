@@ -1,28 +1,14 @@
 /** The client of AssistantService. */
 
 import { create } from "@bufbuild/protobuf";
-import { Answerer } from "./answering.js";
 import { download, readUpload, streamUpload, type Uploader, type UploadOptions } from "./blobs.js";
-import {
-  type ChatOptions,
-  chatRequest,
-  type Fields,
-  type StreamOptions,
-  type WatchOptions,
-} from "./chat-options.js";
+import { type ChatOptions, chatRequest, type Fields, type WatchOptions } from "./chat-options.js";
 import { type ClosableTransport, Connection, type ConnectionOptions } from "./connection.js";
 import { TurnError } from "./errors.js";
 import { Health, HealthCheckResponse_ServingStatus } from "./gen/grpc/health/v1/health_pb.js";
-import {
-  type EventKind,
-  type GroupListeners,
-  type Listener,
-  Listeners,
-  notify,
-} from "./listeners.js";
-import { paced } from "./pacing.js";
+import { type EventKind, type GroupListeners, type Listener, Listeners } from "./listeners.js";
 import * as pb from "./pb.js";
-import { resuming } from "./resuming.js";
+import { type Events, stream } from "./streaming.js";
 
 export interface ClientOptions extends ConnectionOptions, GroupListeners {
   /** May change or replace each ChatRequest before it is first sent. */
@@ -33,8 +19,6 @@ export interface ClientOptions extends ConnectionOptions, GroupListeners {
 
 export type ToolAnswer =
   { approve: boolean; reason?: string } | { result: string; isError?: boolean };
-
-export type Events = AsyncGenerator<pb.StreamEvent, void, undefined>;
 
 /**
  * Talks to one golemd server. In Node, get one from `connect` in "golemd/node".
@@ -83,7 +67,7 @@ export class Client {
     const { requestId } = original;
     const request = create(pb.ChatRequestSchema, this.#options.transform?.(original) ?? original);
     request.requestId ||= requestId;
-    return this.#stream(request, options);
+    return stream(this, this.#listeners, request, options);
   }
 
   /** Chats, and returns the reply's text. Throws `TurnError` unless the turn completes. */
@@ -101,7 +85,12 @@ export class Client {
 
   /** Yields a session's events for ever, or one turn's up to its completion. */
   watch(sessionKey: string, options: WatchOptions = {}): Events {
-    return this.#stream(create(pb.WatchRequestSchema, { ...options, sessionKey }), options);
+    return stream(
+      this,
+      this.#listeners,
+      create(pb.WatchRequestSchema, { ...options, sessionKey }),
+      options,
+    );
   }
 
   /** Stops the running turn, or the one named. True if this call stopped something. */
@@ -219,30 +208,5 @@ export class Client {
     const health = this.connection.stub(Health);
     const { status } = await this.connection.call((call) => health.check({}, call));
     return status === HealthCheckResponse_ServingStatus.SERVING;
-  }
-
-  async *#stream(request: pb.ChatRequest | pb.WatchRequest, options: StreamOptions): Events {
-    let scope: AbortController | undefined;
-    const answerer = new Answerer(this, request.sessionKey, options, (why) => scope?.abort(why));
-    notify(options.onStart);
-    try {
-      scope = this.connection.scopes.open(options.signal);
-      let events = resuming(this.connection, request, scope.signal);
-      if (options.paceMs) events = paced(events, options.paceMs, scope.signal);
-      for await (const event of events) {
-        this.connection.log?.(`${event.event.case} at ${event.sequence} in turn ${event.turnId}`);
-        answerer.see(event);
-        this.#listeners.emit(event);
-        notify(options.onEvent, event);
-        yield event;
-      }
-    } catch (error) {
-      notify(options.onError, error);
-      throw error;
-    } finally {
-      scope?.abort();
-      answerer.close();
-      notify(options.onEnd);
-    }
   }
 }

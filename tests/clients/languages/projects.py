@@ -87,13 +87,15 @@ class Java(Project):
     def install(self):
         package = CLIENTS / "java"
         shutil.copytree(package / "example", self.dir, ignore=shutil.ignore_patterns("target"))
+        shutil.copytree(package / ".mvn", self.dir / ".mvn")
         shutil.copy(HERE / "java/Tour.java", self.dir / "src/main/java/example")
         shell(package, "mvn", "-B", "-q", "install")
-        shell(self.dir, "mvn", "-B", "-q", "compile")
+        shell(self.dir, "mvn", "-B", "-q", "compile", "checkstyle:check")
 
     def command(self, program):
         path = "target/classes:target/dependency/*"
-        return "java", "-Dfile.encoding=UTF-8", "-cp", path, f"example.{program.title()}"
+        options = "-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8"
+        return "java", *options, "-cp", path, f"example.{program.title()}"
 
 
 LANGUAGES = {"typescript": TypeScript, "go": Go, "java": Java}

@@ -7,11 +7,14 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
+import grpc
 import pytest
 from google.protobuf.json_format import ParseDict
 
 from golemd import v1 as pb
+from golemd.v1 import assistant_pb2_grpc as stubs
 from golemd_server.testing import ScriptedEngine
+from tests.harness.credentials import Authority
 from tests.harness.events import completion, eventually, kind, kinds, text
 from tests.harness.proxy import Proxy
 from tests.provider import Gate
@@ -137,6 +140,17 @@ async def test_a_server_that_never_answers_is_a_quick_error(chat):
     assert client.failure == {"status": "Unavailable", "reason": ""}
 
 
+async def test_tls_takes_only_a_certificate_from_the_given_authority(chat, serve, tmp_path):
+    authority = Authority()
+    server = await serve(tls=authority.install(tmp_path / "tls"))
+
+    async with chat(server.address, CA=authority.pem.decode()) as client:
+        assert text(await client.until()) == "hi"
+    async with chat(server.address, CA=Authority("other").pem.decode(), CONNECT_MS="1") as client:
+        assert await client.until() == []
+    assert client.failure["status"] == "Unavailable"
+
+
 async def test_a_wrong_request_is_an_error_with_its_reason(chat, serve):
     server = await serve()
 
@@ -156,6 +170,43 @@ async def test_a_refusal_by_a_limit_is_an_error_event_and_a_completion(chat, ser
 
     assert kinds(events) == ["error", "completion"]
     assert events[0].error.code == pb.ERROR_CODE_SESSION_BUSY
+
+
+class Awkward(stubs.AssistantServiceServicer):
+    """Ends streams at the places that a real server's rarely end."""
+
+    def __init__(self):
+        self.requests = []
+
+    async def Chat(self, request, context):
+        self.requests.append(request)
+        if len(self.requests) == 1:
+            yield pb.StreamEvent(error=pb.Error(code=pb.ERROR_CODE_QUEUE_FULL))
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "cut before the completion")
+        yield pb.StreamEvent(sequence=7, turn_id="t", accepted=pb.Accepted())
+        yield pb.StreamEvent(heartbeat=pb.Heartbeat())
+
+    async def Watch(self, request, context):
+        self.requests.append(request)
+        yield pb.StreamEvent(sequence=8, turn_id="t", completion=pb.Completion())
+        await context.abort(grpc.StatusCode.UNAVAILABLE, "cut after the completion")
+
+
+async def test_half_a_refusal_a_heartbeat_and_an_early_ok_do_not_show(chat, cleanup):
+    server, awkward = grpc.aio.server(), Awkward()
+    stubs.add_AssistantServiceServicer_to_server(awkward, server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    cleanup.push_async_callback(server.stop, 0)
+
+    async with chat(f"127.0.0.1:{port}", request={"sessionKey": "s"}) as client:
+        events = await client.until()
+
+    assert (kinds(events), client.failure) == (["accepted", "completion"], None)
+    first, again, watch = awkward.requests
+    assert first.request_id
+    assert again == first
+    assert watch == pb.WatchRequest(session_key="s", turn_id="t", after_sequence=7)
 
 
 async def test_leaving_the_loop_cancels_the_call(chat, serve):

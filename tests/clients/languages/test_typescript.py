@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from golemd import v1 as pb
-from golemd_server import start_server
 from golemd_server.testing import ScriptedEngine
 from tests.clients.languages.projects import CLIENTS
 
@@ -42,11 +41,3 @@ async def test_conversation(installed):
 async def test_against_a_server(subject, installed, serve):
     server = await serve(ByMessage(), maxConcurrent=50)
     await installed("typescript").run(f"{subject}.test", ADDRESS=server.address)
-
-
-async def test_a_unix_socket_is_an_address(resuming, open_assistant, cleanup, tmp_path_factory):
-    address = f"unix:{tmp_path_factory.mktemp('s')}/golemd"
-    server = await start_server(await open_assistant(), address)
-    cleanup.push_async_callback(server.stop, 0)
-
-    assert await resuming.run("chat", address, "echo") == "echo\n"

@@ -34,7 +34,7 @@ func main() {
 }
 
 func chat(ctx context.Context, address, message string) (err error) {
-	client, err := golemd.Dial(address, golemd.WithAPIKey(os.Getenv("GOLEMD_API_KEY")))
+	client, err := golemd.Dial(address, golemd.WithAPIKey(os.Getenv("GOLEMD_TOKEN")))
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: worker ADDRESS")
 	}
-	client, err := golemd.Dial(os.Args[1], golemd.WithAPIKey(os.Getenv("GOLEMD_API_KEY")))
+	client, err := golemd.Dial(os.Args[1], golemd.WithAPIKey(os.Getenv("GOLEMD_TOKEN")))
 	if err != nil {
 		log.Fatal(err)
 	}

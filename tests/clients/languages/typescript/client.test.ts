@@ -162,6 +162,14 @@ test("a file of many pieces comes back as it went", async (t) => {
   await assert.rejects(client.downloadFile("none", sessionKey), { status: Code.NotFound });
 });
 
+test("many large uploads may run at once", async (t) => {
+  const { client, sessionKey } = open(t, { retryForMs: 0 });
+  const uploads = Array.from({ length: 16 }, () =>
+    client.uploadFile(new Uint8Array(2 << 20), sessionKey),
+  );
+  assert.equal(new Set((await Promise.all(uploads)).map(({ id }) => id)).size, 16);
+});
+
 test("another transport gets the headers, and may bring its own upload", async (t) => {
   const headers: Headers[] = [];
   const transport = createGrpcTransport({

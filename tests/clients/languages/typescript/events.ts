@@ -3,8 +3,9 @@
 import { fromJsonString, toJsonString } from "@bufbuild/protobuf";
 import { CallError, Code, connect, pb, type Tool } from "golemd/node";
 
-const { CONNECT_MS, SILENCE_MS, LEAVE } = process.env;
+const { CONNECT_MS, SILENCE_MS, LEAVE, CA } = process.env;
 const client = connect(process.argv[2], {
+  tls: CA ? { ca: CA } : false,
   ...(CONNECT_MS && { connectTimeoutMs: Number(CONNECT_MS) }),
   ...(SILENCE_MS && { silenceMs: Number(SILENCE_MS), retryForMs: 1000 }),
 });

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -39,7 +42,11 @@ func tool(name string, run func(context.Context, arguments) any) golemd.Tool {
 }
 
 func main() {
-	client, err := golemd.Dial(os.Args[1])
+	var options []grpc.DialOption
+	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM([]byte(os.Getenv("CA"))) {
+		options = append(options, grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(roots, "")))
+	}
+	client, err := golemd.Dial(os.Args[1], options...)
 	request := &pb.ChatRequest{}
 	if err := errors.Join(err, protojson.Unmarshal([]byte(os.Args[2]), request)); err != nil {
 		log.Fatal(err)

@@ -19,13 +19,13 @@ import java.util.UUID;
 public final class Chat {
   private Chat() {}
 
-  /** Takes the server's address and the message. GOLEMD_API_KEY may hold a token. */
+  /** Takes the server's address and the message. GOLEMD_TOKEN may hold a token. */
   public static void main(String[] args) {
     if (args.length != 2) {
       System.err.println("usage: example.Chat ADDRESS MESSAGE");
       System.exit(2);
     }
-    ManagedChannel channel = connect(args[0], System.getenv("GOLEMD_API_KEY"));
+    ManagedChannel channel = connect(args[0], System.getenv("GOLEMD_TOKEN"));
     try {
       ServingStatus health =
           HealthGrpc.newBlockingStub(channel)
