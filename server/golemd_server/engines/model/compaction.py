@@ -1,8 +1,7 @@
 """Summarises the old part of a transcript. The journal keeps the whole of it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 
-from golemd import v1 as pb
 from golemd_server.engines.contract import Turn
 from golemd_server.engines.model.attachments import Unreadable, open_attachment
 from golemd_server.engines.model.client import ModelClient, output_limit
@@ -21,6 +20,7 @@ from golemd_server.engines.model.messages import (
 )
 from golemd_server.engines.model.options import Settings
 from golemd_server.engines.model.transcript import Note, Summarised, Transcript, is_summary
+from golemd_server.engines.model.turn_sink import TurnSink
 from golemd_server.unicode import mend
 
 INSTRUCTION = (
@@ -49,12 +49,12 @@ def count_kept(messages: Sequence[Message], encoding: Encoding, tokens: int) -> 
     return kept if len(messages) - kept > is_summary(messages[0]) else None
 
 
-class _SummarySink:
+class _SummarySink(TurnSink):
     """Keeps the summary out of the reply, but not its cost or its retries."""
 
     def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
         self.pieces: list[str] = []
-        self._turn = turn
 
     def text(self, content: str) -> None:
         self.pieces.append(content)
@@ -62,15 +62,6 @@ class _SummarySink:
     def thinking(self, content: str) -> None: ...
 
     def end_thought(self, kind: str, seal: str) -> None: ...
-
-    def warning(self, message: str) -> None:
-        self._turn.warning(message)
-
-    def add_usage(self, usage: pb.Usage) -> None:
-        self._turn.add_usage(usage)
-
-    def pace(self) -> Awaitable[None] | None:
-        return self._turn.pace()
 
 
 class Compaction:

@@ -1,7 +1,6 @@
 """One turn: call the model, run the tools that it asks for, and call it again."""
 
 import secrets
-from collections.abc import Awaitable
 from dataclasses import dataclass
 
 import msgspec
@@ -30,6 +29,7 @@ from golemd_server.engines.model.transcript import (
     Transcript,
     date_of,
 )
+from golemd_server.engines.model.turn_sink import TurnSink
 from golemd_server.errors import EngineError
 
 # In base64. Past Anthropic's 32 MB a request may be cut off with no answer that says why.
@@ -49,7 +49,7 @@ class Shared:
     max_steps: int
 
 
-class TurnLoop:
+class TurnLoop(TurnSink):
     """Also the sink of the turn's model calls: their output goes to the turn and the transcript."""
 
     _model: Model
@@ -59,7 +59,8 @@ class TurnLoop:
     """The stored turns and this one. It is thrown away: the next turn folds what was stored."""
 
     def __init__(self, shared: Shared, offer: Offer, turn: Turn) -> None:
-        self._shared, self._offer, self._turn = shared, offer, turn
+        super().__init__(turn)
+        self._shared, self._offer = shared, offer
         request = turn.request
         user = request.user_id and f"{turn.tenant}\n{request.user_id}"
         self._settings = shared.defaults.settings(request.task, request.options, user, cache=True)
@@ -110,15 +111,6 @@ class TurnLoop:
     def end_thought(self, kind: str, seal: str) -> None:
         self._note(Sealed(kind, seal, self._binding))
 
-    def warning(self, message: str) -> None:
-        self._turn.warning(message)
-
-    def add_usage(self, usage: pb.Usage) -> None:
-        self._turn.add_usage(usage)
-
-    def pace(self) -> Awaitable[None] | None:
-        return self._turn.pace()
-
     def _note(self, note: Note) -> None:
         self._turn.record(RECORD, msgspec.json.encode(note))
         self._transcript.apply(note)
@@ -154,8 +146,8 @@ class TurnLoop:
         warned = False
         for recoveries_left in reversed(range(_RECOVERIES + 1)):
             encoding = await self._encode()
-            for file in encoding.unreadable:
-                raise _unsupported(f"{file.label} {file.problem}")
+            if files := encoding.unreadable:
+                raise _unsupported("; ".join(f"{file.label} {file.problem}" for file in files))
             while encoding.media_bytes > MEDIA_BYTES:
                 problem = f"one request holds at most {MEDIA_BYTES * 3 // 4:,} bytes of files"
                 encoding = await self._withhold_media(encoding, problem)
