@@ -15,6 +15,8 @@ from tests.harness.credentials import bearer
 from tests.harness.events import completion, read_until, refused
 from tests.harness.servers import read_all
 
+pytestmark = pytest.mark.one_store
+
 TOKEN = "a-token-of-a-decent-length"
 AUTH = {"tokens": [{"token": TOKEN}]}
 JWT = {"issuer": "i", "audience": "a", "jwks": "keys.json"}
@@ -166,7 +168,7 @@ def test_an_open_address_is_allowed_once_callers_are_accounted_for(
         ({"tokens": [{"token": TOKEN}, {"token": TOKEN, "tenant": "b"}]}, "the same token"),
         ({"tokens": [{"token": TOKEN, "tenant": "a\nb"}]}, "tenant must be"),
         ({"tokens": [{"token": TOKEN, "user": ""}]}, "user must be"),
-        ({"tokens": [{"token": TOKEN, "user": None}]}, "user"),
+        ({"tokens": [{"token": TOKEN, "user": None}]}, "user is empty"),
         ({"tokens": [{"token": TOKEN, "role": "worker", "user": "ann"}]}, "only a client's"),
         ({"jwt": {"issuer": "i", "jwks": "k"}}, "auth.jwt.audience is missing"),
         ({"jwt": {"audience": "a", "jwks": "k"}}, "auth.jwt.issuer is missing"),

@@ -41,7 +41,7 @@ class JsonFormatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": _message(record),
+            "message": safe_message(record),
             **_fields(record),
         }
         if record.exc_info and record.exc_info[1]:
@@ -51,7 +51,7 @@ class JsonFormatter(logging.Formatter):
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        words = [self.formatTime(record), record.levelname, f"{record.name}:", _message(record)]
+        words = [self.formatTime(record), record.levelname, f"{record.name}:", safe_message(record)]
         words += [f"{key}={_quoted(str(value))}" for key, value in _fields(record).items()]
         line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(words))
         if record.exc_info and record.exc_info[1]:
@@ -76,7 +76,7 @@ def describe(error: BaseException, seen: tuple[BaseException, ...] = ()) -> Iter
             yield from describe(cause, (*seen, error))
 
 
-def _message(record: logging.LogRecord) -> str:
+def safe_message(record: logging.LogRecord) -> str:
     if record.name.partition(".")[0] not in _QUOTING_LIBRARIES:
         return record.getMessage()
     words = _PLAIN_WORDS.match(str(record.msg))

@@ -88,8 +88,6 @@ def _parse_config(path: Path) -> Setting:
 
 
 def _read_config(file: Setting, overrides: Mapping[str, Any], reader: Reader) -> GolemConfig:
-    if file.spelling("auth") in file.entries and file.get("auth").value is None:
-        raise SetupError(f"{file.get('auth').source}: auth is empty: fill it in or remove it")
     named = file.overridden(overrides).get("engine")
     engine = reader.read(named, EngineName | None, "engine") or GolemConfig().engine
     settings = golembot.lift_provider_model(file, engine).overridden(overrides)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from golemd_server.directory.setting import Setting, fold, shown
-from golemd_server.directory.unknown_keys import nearest, unknown_key_warning
+from golemd_server.directory.unknown_keys import GUARDED_SECTIONS, nearest, unknown_key_warning
 from golemd_server.directory.variables import UnsetError, expand
 from golemd_server.errors import SetupError
 
@@ -85,6 +85,9 @@ class Reader:
                 # Deeper down, a section without the value might fail its own check.
                 with nullcontext() if "." in key else suppress(_UnusedError):
                     values[field.name] = self.read(item, field.type, name)
+            elif name.partition(".")[0] in GUARDED_SECTIONS:
+                # Its default could let in more callers than were meant.
+                raise SetupError(f"{item.source}: {name} is empty: fill it in or remove it")
         for field in fields.values():
             if field.required and field.name not in values:
                 raise SetupError(f"{setting.source}: {prefix}{field.encode_name} is missing")

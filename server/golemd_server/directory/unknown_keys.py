@@ -7,8 +7,8 @@ from golemd_server.directory.golembot import is_golembot_key
 from golemd_server.directory.setting import Setting, fold, shown
 from golemd_server.errors import SetupError
 
-_GUARDED_SECTIONS = ("auth", "tls")
-_GUARDS = (*_GUARDED_SECTIONS, "tokens", "jwt")
+GUARDED_SECTIONS = ("auth", "tls")
+_GUARDS = (*GUARDED_SECTIONS, "tokens", "jwt")
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -26,7 +26,7 @@ def unknown_key_warning(prefix: str, key: str, setting: Setting, known: Iterable
     name = "…" if prefix and setting.value is None and not match else shown(key)
     advice = f"did you mean {match}?" if match else f"the keys here are {', '.join(known)}"
     message = f"{setting.source}: unknown key {prefix}{name}"
-    if prefix.startswith(_GUARDED_SECTIONS) or match == "token" or _is_like_a_guard(key, setting):
+    if prefix.startswith(GUARDED_SECTIONS) or match == "token" or _is_like_a_guard(key, setting):
         raise SetupError(
             f"{message} may be meant to restrict access, so it is not ignored; {advice}"
         )

@@ -54,6 +54,9 @@ def _wrap(gate: Gate, rpc: Rpc) -> Callable[[Any, Context], Awaitable[Message | 
     async def parse_each(context: Context) -> AsyncGenerator[Message]:
         while isinstance(data := await context.read(), bytes):
             yield parse(data)
+        if not rpc.streams_out:
+            # A cancelled upload also reads as ended. Only a write tells the two apart.
+            await context.send_initial_metadata(())
 
     async def serve(_: object, context: Context) -> Message | None:
         try:

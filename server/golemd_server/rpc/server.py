@@ -82,9 +82,9 @@ class Server:
         credentials = _credentials(directory, api)
         tokens = await Tokens.load(directory)
         self._resources.push_async_callback(tokens.close)
-        runtime = self._runtime = await self._assistant.start()
-        telemetry = Telemetry(runtime, metrics=bool(metrics))
+        telemetry = Telemetry(wants_metrics=bool(metrics))
         self._resources.push_async_callback(telemetry.close)
+        runtime = self._runtime = await self._assistant.start(telemetry.attach)
         gate = Gate(runtime, tokens, telemetry)
 
         names = [service.full_name for service in SERVICES]

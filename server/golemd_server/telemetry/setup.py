@@ -15,13 +15,17 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT
 
 
 class Telemetry:
-    def __init__(self, runtime: Runtime, *, metrics: bool) -> None:
+    def __init__(self, *, wants_metrics: bool) -> None:
         self.metrics: Metrics | None = None
         self.traces: Traces | None = None
-        if metrics:
-            from golemd_server.telemetry import metrics as prometheus
+        self._wants_metrics = wants_metrics
 
-            self.metrics = prometheus.Metrics(runtime)
+    def attach(self, runtime: Runtime) -> None:
+        """Call it before recovery, so that the turns that a crash ended are reported too."""
+        if self._wants_metrics:
+            from golemd_server.telemetry import metrics
+
+            self.metrics = metrics.Metrics(runtime)
         if _wants_traces():
             from golemd_server.telemetry import traces
 
