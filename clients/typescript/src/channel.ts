@@ -6,10 +6,11 @@ import { type ChatOptions, newRequestId } from "./chat-options.js";
 import type { Client } from "./client.js";
 import { Conversation } from "./conversation.js";
 import { CallError, ClosedError } from "./errors.js";
-import { notify } from "./listeners.js";
+import { Listeners, notify } from "./listeners.js";
 import type { UserMessage } from "./messages.js";
 import * as pb from "./pb.js";
 import { Scopes } from "./scopes.js";
+import { type Events, stream } from "./streaming.js";
 
 export interface ChannelState {
   /** A message is being sent, or a reply is unfinished. */
@@ -47,9 +48,10 @@ export class Channel {
   readonly #following = new Set<string>();
   /** Turns that the server refused to show, which must not keep the channel busy. */
   readonly #lost = new Set<string>();
+  /** One for each send, which resolves once the server has its turn, or never will. */
+  readonly #sends = new Set<Promise<void>>();
   #conversation: Conversation;
   #error: CallError | undefined;
-  #sends = 0;
   #state: ChannelState | undefined;
   #closed = false;
 
@@ -101,7 +103,7 @@ export class Channel {
   get state(): ChannelState {
     const conversation = this.#conversation;
     const unfinished = [...conversation.openTurns.keys()].some((id) => !this.#lost.has(id));
-    const isConnecting = !this.#closed && (this.#sends > 0 || unfinished);
+    const isConnecting = !this.#closed && (this.#sends.size > 0 || unfinished);
     const last = this.#state;
     const same =
       last?.conversation === conversation &&
@@ -118,12 +120,17 @@ export class Channel {
     const scope = this.#scopes.open(options.signal);
     const { signal } = scope;
     let completion: pb.Completion | undefined;
-    this.#sends++;
+    let arrived = () => {};
+    const arrival = new Promise<void>((resolve) => {
+      arrived = resolve;
+    });
+    this.#sends.add(arrival);
     try {
       const events = this.client.chat(text, { ...options, sessionKey, requestId, signal });
       this.#show(message);
       this.#publish();
       for await (const event of events) {
+        if (event.event.case !== "reset") arrived();
         this.#apply(event);
         if (event.event.case === "reset") this.#show(message);
         if (event.event.case === "completion") completion = event.event.value;
@@ -132,14 +139,16 @@ export class Channel {
       return create(pb.CompletionSchema, completion);
     } finally {
       scope.abort();
-      this.#sends--;
+      arrived();
+      this.#sends.delete(arrival);
       if (!completion || this.#options.live) this.#follow();
       this.#publish();
     }
   }
 
-  /** As `Client.cancel`. */
-  cancel(which?: Parameters<Client["cancel"]>[1]): Promise<boolean> {
+  /** As `Client.cancel`, but never overtakes a message that is on its way. */
+  async cancel(which?: Parameters<Client["cancel"]>[1]): Promise<boolean> {
+    await Promise.all(this.#sends);
     return this.client.cancel(this.sessionKey, which);
   }
 
@@ -184,8 +193,7 @@ export class Channel {
       if (afterSequence === undefined) return;
       try {
         if (this.#error) await this.#awaitServer(signal);
-        const events = this.client.watch(this.sessionKey, { turnId, afterSequence, signal });
-        for await (const event of events) {
+        for await (const event of this.#eventsOf(turnId, afterSequence, signal)) {
           this.#apply(event);
           this.#publish();
         }
@@ -197,6 +205,14 @@ export class Channel {
         await backoff.wait(Number.POSITIVE_INFINITY, signal);
       }
     }
+  }
+
+  #eventsOf(turnId: string, afterSequence: bigint, signal: AbortSignal): Events {
+    const { client, sessionKey } = this;
+    if (turnId !== SESSION) return client.watch(sessionKey, { turnId, afterSequence, signal });
+    // Without the client's listeners, which would hear this channel's own turns twice.
+    const request = create(pb.WatchRequestSchema, { sessionKey, afterSequence });
+    return stream(client, new Listeners({}), request, { signal });
   }
 
   /** A quiet session sends no event, so a cheap call has to show that an outage is over. */

@@ -75,6 +75,15 @@ test("create loads the history and follows a running turn, which cancel ends", a
   assert.equal(lines(channel).at(-1), "bot partial");
 });
 
+test("a cancel straight after a send stops that message's turn", async (t) => {
+  const { client, key } = open(t);
+  const channel = await Channel.create(client, key);
+
+  const sent = channel.sendMessage("hold", { context: "x".repeat(200_000) });
+  assert.equal(await channel.cancel({ includeQueued: true }), true);
+  assert.equal((await sent).status, pb.CompletionStatus.ABORTED);
+});
+
 test("create takes a conversation in place of the history", async (t) => {
   const { client, key } = open(t);
   await client.ask("stored", { sessionKey: key });
@@ -133,6 +142,9 @@ test("a live channel shows its own turns once, and those of others", async (t) =
   const channel = await Channel.create(client, key, { observer, live: true });
   t.after(() => channel.close());
 
+  const heard: string[] = [];
+  client.on("completion", ({ event }) => heard.push(event.value.text));
+
   await channel.sendMessage("own");
   const other = client.ask("ask", { sessionKey: key });
   await shows("pending call");
@@ -142,6 +154,7 @@ test("a live channel shows its own turns once, and those of others", async (t) =
 
   await client.resetSession(key);
   await until((state) => state.conversation.messages.size === 0);
+  assert.deepEqual(heard, ["own", "went on"]);
 });
 
 test("a turn is still followed after its send was abandoned", async (t) => {
