@@ -1,15 +1,16 @@
 PYTHON ?= python3
 DIR ?= assistant
 LISTEN ?= 127.0.0.1:50051
+WEB ?= 127.0.0.1:3000
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 3
 INSTALL := $(BIN)/pip install -q -c constraints.txt
 
 .PHONY: run test test-external install lint bench
 
-run: .venv/.local
+run: .venv/.local .venv/.web
 	@test -f "$(DIR)/golem.yaml" || $(BIN)/golemd init "$(DIR)"
-	@exec $(BIN)/golemd serve --dir "$(DIR)" --listen "$(LISTEN)"
+	@exec $(BIN)/golemd serve --dir "$(DIR)" --listen "$(LISTEN)" --web "$(WEB)"
 
 test: install
 	$(PYTEST)
@@ -18,7 +19,7 @@ test: install
 test-external: install
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(PYTEST) -m external
 
-install: .venv/.local .venv/.dev
+install: .venv/.dev
 
 lint: install
 	$(BIN)/ruff check .

@@ -85,6 +85,7 @@ class Runtime:
             except (DatabaseDownError, RequestError) as error:
                 raise SetupError(f"cannot write to the journal: {error}") from error
             runtime.spawn(runtime.dispatcher.run())
+            runtime.every_second(runtime.recovery.renew)
             runtime.every_second(runtime._keep_order)
             runtime.every_second(runtime.eraser.sweep_due)
             runtime.every_second(runtime._forget_erased)

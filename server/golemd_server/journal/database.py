@@ -52,7 +52,7 @@ class Database(Protocol):
         """Reads that all see one committed state. Await nothing else inside."""
 
     def listen(self, hear: Callable[[bytes], None]) -> None:
-        """Pass on the other replicas' notices."""
+        """Pass on the other replicas' notices. An empty one says that some were missed."""
 
     async def scrub(self) -> None:
         """Drop the copies of deleted rows that the database's own files still hold, if it can."""

@@ -24,6 +24,7 @@ T = TypeVar("T")
 OWNER_LEASE_SECONDS = 10
 _GROUP_WRITES = 512
 _RETRY_SECONDS = 0.2
+_CLOSE_SECONDS = 3
 # A disk counts as having room again once this much fits.
 _BALLAST = 256 * limits.KIB
 
@@ -112,10 +113,10 @@ class Journal:
         self._closed = True
         self.feed.refusal = lambda reader: shutting_down()
         self.feed.wake()
-        if self._committer:
-            if self.outage:
-                self._committer.cancel()
-            await asyncio.wait([self._committer])
+        if committer := self._committer:
+            await asyncio.wait([committer], timeout=0 if self.outage else _CLOSE_SECONDS)
+            committer.cancel()
+            await asyncio.wait([committer])
 
     async def _commit_all(self) -> None:
         try:
