@@ -10,6 +10,10 @@ from tests.provider.script import Call, Redacted, Thinking
 ERROR_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded", 529: "server_is_overloaded"}
 
 
+class CustomCall(Call):
+    """A call of a tool whose input is free text, given as `arguments`."""
+
+
 class Responses(Dialect):
     name = "responses"
     path = "/v1/responses"
@@ -74,6 +78,11 @@ class Responses(Dialect):
                     whole = {"summary": [{"type": "summary_text", "text": step.text}]}
                     kind = "reasoning_summary_text"
                     yield from item(empty, whole, kind, step.pieces, summary_index=0)
+                elif isinstance(step, CustomCall):
+                    empty = {"type": "custom_tool_call", "id": _id("ctc"), "call_id": step.id}
+                    empty |= {"name": step.name, "input": ""}
+                    whole = {"input": step.arguments}
+                    yield from item(empty, whole, "custom_tool_call_input", step.pieces)
                 elif isinstance(step, Call):
                     empty = {"type": "function_call", "id": _id("fc"), "call_id": step.id}
                     # A tool in a namespace is scripted as "namespace.tool".

@@ -16,7 +16,7 @@ from golemd_server.engines.contract import Outcome
 from golemd_server.errors import EngineError
 
 _AUTH_REQUIRED = -32000
-_CANCELLED = {"outcome": {"outcome": "cancelled"}}
+_NO_CHOICE = {"outcome": {"outcome": "cancelled"}}
 
 
 class Acp(RpcAgent):
@@ -148,13 +148,13 @@ class Acp(RpcAgent):
         report = self.report
         denial = await self.denial(params["toolCall"], report) if report else ENDED
         if denial == ENDED:
-            return _CANCELLED
+            return _NO_CHOICE
         # "Always" would answer for calls that the approver has not seen.
         wanted = "reject_once" if denial else "allow_once"
         for option in params["options"]:
             if option["kind"] == wanted:
                 return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
-        return _CANCELLED
+        return _NO_CHOICE
 
     async def denial(self, asked: Json, report: Report) -> str | None:
         self.note_call(asked, report)
@@ -177,6 +177,9 @@ class Acp(RpcAgent):
     def started(self, call_id: str, report: Report) -> None:
         report.running(call_id)
 
+    def failed(self, call: Json) -> bool:
+        return bool(call["status"] == "failed")
+
     def _tool_update(self, update: Json, report: Report) -> None:
         call_id, call = update["toolCallId"], self.note_call(update, report)
         status = call.get("status")
@@ -186,7 +189,7 @@ class Acp(RpcAgent):
             del self.calls[call_id]
             blocks = [_block(each) for each in call.get("content") or []]
             content = text_of_content(blocks or call.get("rawOutput"))
-            report.result(call_id, content, is_error=status == "failed")
+            report.result(call_id, content, is_error=self.failed(call))
 
     async def _open_session(self, session: str | None) -> Json:
         servers = [self._server(name, each) for name, each in self.config.mcp.items()]

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.tool_config import McpServerConfig
-from golemd_server.engines.agents.child import Child, Json
+from golemd_server.engines.agents.child import Child, Json, engine_unavailable
 from golemd_server.engines.agents.prompt import Prompt
 from golemd_server.engines.agents.report import Report
 from golemd_server.engines.agents.workspace import Workspace
@@ -19,6 +19,8 @@ from golemd_server.errors import EngineError
 
 RETRIES = 3
 """How often a CLI may repeat a failed model call. Their own defaults look like a hang."""
+
+CANCELLED = Outcome("cancelled")
 
 _INTERRUPT_SECONDS = 2
 _INHERITED = (
@@ -97,14 +99,21 @@ class Agent(ABC):
 
     @abstractmethod
     async def interrupt(self) -> None:
-        """Ask the CLI to make `converse` return."""
+        """Ask the CLI to make `converse` return CANCELLED."""
 
     async def reply(self, prompt: Prompt, report: Report) -> Outcome:
         """If this is cancelled, call `wind_down`."""
         while self._notices:
             report.warning(self._notices.pop(0))
-        self._replying = asyncio.create_task(self.converse(prompt, report))
+
+        async def converse() -> Outcome:
+            with self.child.reading():
+                return await self.converse(prompt, report)
+
+        self._replying = asyncio.create_task(converse())
         await asyncio.wait([self._replying])
+        if self._replying.result() == CANCELLED:
+            raise engine_unavailable(f"{self.title} cancelled its own reply")
         return self._replying.result()
 
     async def wind_down(self) -> bool:

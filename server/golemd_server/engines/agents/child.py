@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -94,6 +95,8 @@ class Child:
     def expecting(self, key: Hashable) -> Iterator[Callable[[], Awaitable[Json]]]:
         """Gives a function that waits until `settle` is called with this key."""
 
+        waiting = self._expected[key] = asyncio.Future[Json | None]()
+
         async def wait() -> Json:
             answer = None if self.failure and not waiting.done() else await waiting
             if answer is None:
@@ -101,7 +104,6 @@ class Child:
                 raise self.failure
             return answer
 
-        waiting = self._expected[key] = asyncio.get_running_loop().create_future()
         try:
             yield wait
         finally:
@@ -123,6 +125,14 @@ class Child:
         for waiting in self._expected.values():
             if not waiting.done():
                 waiting.set_result(None)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns what is raised by a message of the wrong shape into a typed failure."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise self._misspoke(error) from None
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something until the process stops. If it raises, the process has failed."""
@@ -157,12 +167,12 @@ class Child:
         if isinstance(error, EngineError):
             self.fail(error)
         elif error:
-            self.fail(self.misspoke(error))
+            self.fail(self._misspoke(error))
 
-    def misspoke(self, error: BaseException) -> EngineError:
-        """The failure to report when a message was not as the protocol has it."""
+    def _misspoke(self, error: BaseException) -> EngineError:
         # The error's own text may quote the message.
-        log.warning("%s sent a message that raised %s", self._title, type(error).__name__)
+        where = traceback.extract_tb(error.__traceback__)[-1].name
+        log.warning("%s sent what raised %s in %s", self._title, type(error).__name__, where)
         return engine_unavailable(f"{self._title} sent a message that golemd cannot read")
 
     async def _reader(self, pipe: IO[bytes] | None) -> asyncio.StreamReader:

@@ -1,6 +1,5 @@
 """Claude Code, over its stream-json protocol."""
 
-import asyncio
 import json
 import uuid
 from collections import Counter
@@ -9,11 +8,19 @@ from typing import Any
 from golemd import v1 as pb
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.tool_config import McpServerConfig
-from golemd_server.engines.agents.agent import RETRIES, Agent, Launch, as_plain_text, safe_name
+from golemd_server.engines.agents.agent import (
+    CANCELLED,
+    RETRIES,
+    Agent,
+    Launch,
+    as_plain_text,
+    safe_name,
+)
 from golemd_server.engines.agents.child import Child, Json, engine_unavailable
 from golemd_server.engines.agents.failures import provider_error
 from golemd_server.engines.agents.prompt import Prompt
 from golemd_server.engines.agents.report import ENDED, Report, text_of_content
+from golemd_server.engines.agents.workspace import off_loop
 from golemd_server.engines.contract import Outcome
 from golemd_server.errors import EngineError
 
@@ -32,7 +39,9 @@ _SWITCHES = (
     "CLAUDE_CODE_DISABLE_BUNDLED_SKILLS",
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
+    # A second try would add its text to that of the first.
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK",
+    *("CLAUDE_CODE_DISABLE_REFUSAL_RETRY", "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK"),
     # Otherwise "@/a/path" in a user's message reads that file unasked.
     "CLAUDE_CODE_DISABLE_FILE_MENTIONS",
 )
@@ -57,7 +66,7 @@ class ClaudeCode(Agent):
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
         self._streamed = ""  # The id of the last message that came in pieces.
-        self._mid_text = False
+        self._mid_text = self._out_of_tokens = False
         self._usage: Json = {}
         self._counted = Counter[str]()
 
@@ -73,7 +82,7 @@ class ClaudeCode(Agent):
         return ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
 
     async def open(self, session: str | None, spent: float) -> None:
-        await asyncio.to_thread(self.workspace.link_skills, ".claude/skills")
+        await off_loop(self.workspace.link_skills, ".claude/skills")
         try:
             await self._start(session)
         except EngineError:
@@ -95,14 +104,18 @@ class ClaudeCode(Agent):
             content.append({"type": "image", "source": source})
         content.append({"type": "text", "text": as_plain_text(prompt.text)})
         self._counted.clear()
-        self._mid_text = False
+        self._mid_text = self._out_of_tokens = False
         message = {"type": "user", "message": {"role": "user", "content": content}}
         result = await self.child.exchange(message, "result")
         self._count_the_rest(result, report)
         stop_reason = result.get("stop_reason") or "end_turn"
         if stop_reason == "refusal":
             return Outcome(stop_reason, refused=True)
-        if result.get("is_error") and not result.get("terminal_reason", "").startswith("aborted"):
+        if result.get("terminal_reason", "").startswith("aborted"):
+            return CANCELLED
+        if self._out_of_tokens and not result.get("api_error_status"):
+            return Outcome("max_tokens")
+        if result.get("is_error"):
             said = result.get("result") or "; ".join(result.get("errors", []))
             raise provider_error(result.get("api_error_status"), said)
         return Outcome(stop_reason)
@@ -211,6 +224,7 @@ class ClaudeCode(Agent):
                 self._streamed, self._usage = event["message"]["id"], event["message"]["usage"]
             case "message_delta", _:
                 self._mid_text = False
+                self._out_of_tokens = event["delta"].get("stop_reason") == "max_tokens"
                 usage = self._usage | {k: n for k, n in event.get("usage", {}).items() if n}
                 counts: Json = {ours: usage.get(api) or 0 for ours, (api, _) in _TOKENS.items()}
                 self._counted.update(counts)

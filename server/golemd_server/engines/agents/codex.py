@@ -6,46 +6,18 @@ from contextlib import suppress
 from typing import Any
 
 from golemd import v1 as pb
-from golemd_server.directory.tool_config import McpServerConfig
-from golemd_server.engines.agents.agent import RETRIES, Launch
+from golemd_server.engines.agents.agent import CANCELLED, Launch
 from golemd_server.engines.agents.child import Json
+from golemd_server.engines.agents.codex_settings import CONFIG_TOML, KEY, thread_settings
 from golemd_server.engines.agents.failures import provider_error
 from golemd_server.engines.agents.prompt import Prompt
 from golemd_server.engines.agents.report import Report, text_of_content
 from golemd_server.engines.agents.rpc import RpcAgent, RpcError
-from golemd_server.engines.agents.workspace import write
+from golemd_server.engines.agents.workspace import off_loop, write
 from golemd_server.engines.contract import Outcome
 from golemd_server.errors import EngineError
 
 _INPUT_CHARACTERS = 1024 * 1024
-_KEY = "GOLEMD_PROVIDER_KEY"
-_CONFIG = """\
-check_for_update_on_startup = false
-web_search = "disabled"
-project_doc_max_bytes = 0
-project_root_markers = []
-allow_login_shell = false
-analytics.enabled = false
-feedback.enabled = false
-skills.bundled.enabled = false
-
-[features]
-apps = false
-plugins = false
-remote_plugin = false
-daemon_auto_start = false
-daemon_updates = false
-goals = false
-image_generation = false
-skill_mcp_dependency_install = false
-unbounded_connection_retries = false
-# Without this the model is not told what a skill is for.
-omit_skill_descriptions = false
-# A snapshot would put the environment, and so the key, on disk.
-shell_snapshot = false
-# This tool reads files anywhere without asking.
-view_image = false
-"""
 _STATUSES = {
     "unauthorized": 401,
     "badRequest": 400,
@@ -71,6 +43,7 @@ class Codex(RpcAgent):
         self._started = asyncio.Event()
         self._items: dict[str, Json] = {}
         """The tool calls that are open."""
+        self._totals: dict[str, Json] = {}
         self._mid_text = False
         self._after_message = False
 
@@ -79,16 +52,16 @@ class Codex(RpcAgent):
         return ("CODEX_API_KEY", "OPENAI_API_KEY")
 
     def secret_variables(self) -> tuple[str, ...]:
-        return (_KEY,)
+        return (KEY,)
 
     async def open(self, session: str | None, spent: float) -> None:
-        await asyncio.to_thread(write, self.workspace.home / ".codex/config.toml", _CONFIG)
-        await asyncio.to_thread(self.workspace.link_skills, ".agents/skills")
-        await self.run_program(["app-server", *self.config.agent.args], {_KEY: self.key})
+        await off_loop(write, self.workspace.home / ".codex/config.toml", CONFIG_TOML)
+        await off_loop(self.workspace.link_skills, ".agents/skills")
+        await self.run_program(["app-server", *self.config.agent.args], {KEY: self.key})
         client = {"name": "golemd", "version": "1"}
         await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.notify("initialized")
-        settings, opened = self._settings(), None
+        settings, opened = thread_settings(self), None
         if session:
             with suppress(RpcError):
                 resume = {"threadId": session, "excludeTurns": True}
@@ -120,7 +93,7 @@ class Codex(RpcAgent):
             )
             turn = await completed()
         if turn["status"] != "failed":
-            return Outcome()
+            return Outcome() if turn["status"] == "completed" else CANCELLED
         if turn["error"].get("codexErrorInfo") in _REFUSALS:
             return Outcome("refusal", refused=True)
         if turn["error"]["message"].endswith("reason: max_output_tokens"):
@@ -135,14 +108,17 @@ class Codex(RpcAgent):
         report = self.report
         if method == "mcpServer/startupStatus/updated" and params["status"] == "failed":
             self.tell(f"the MCP server {params['name']} did not start")
-        if report is None:
+        elif method == "thread/tokenUsage/updated":
+            self._count(params["threadId"], params["tokenUsage"])
+        elif report is None:
             return
-        if method == "item/started":
+        elif method == "item/started":
             self._item_started(params["item"], report)
-        elif method == "item/completed":
-            self._item_completed(params["item"], report)
-        elif method == "thread/tokenUsage/updated" and self._started.is_set():
-            report.turn.add_usage(_usage(params["tokenUsage"]["last"]))
+        elif method == "item/completed" and params["item"]["id"] in self._items:
+            item = params["item"]
+            del self._items[item["id"]]
+            failed = item["status"] != "completed" or bool(item.get("exitCode"))
+            report.result(item["id"], _output(item), is_error=failed)
         elif params.get("threadId") == self.session:
             self._own_news(method, params, report)
 
@@ -160,45 +136,16 @@ class Codex(RpcAgent):
             return {"action": "accept", "content": {}} if approved else {"action": "decline"}
         return None
 
-    def _settings(self) -> Json:
-        provider = self.config.provider
-        ours = {
-            "name": "golemd",
-            "base_url": provider.base_url or "https://api.openai.com/v1",
-            "wire_api": "responses",
-            "request_max_retries": 0,
-            "stream_max_retries": RETRIES,
-        } | ({"env_key": _KEY} if self.key else {})
-        config = {
-            "model_providers.golemd": ours,
-            "mcp_servers": {name: self._server(each) for name, each in self.config.mcp.items()},
-            "shell_environment_policy.exclude": [_KEY],
-        } | ({"model_context_window": provider.context_window} if provider.context_window else {})
-        return {
-            "cwd": str(self.workspace.work),
-            "model": self.launch.model or None,
-            "modelProvider": "golemd",
-            "developerInstructions": self.workspace.instructions,
-            # Every command and change asks first, and then runs as it would in the other CLIs.
-            "approvalPolicy": "untrusted",
-            "approvalsReviewer": "user",
-            "sandbox": "danger-full-access",
-            "config": config,
-        }
-
-    def _server(self, server: McpServerConfig) -> Json:
-        always_ask = {"default_tools_approval_mode": "prompt"}
-        if server.url:
-            return always_ask | {"url": server.url, "http_headers": server.headers}
-        command, *arguments = self.mcp_command(server)
-        return always_ask | {"command": command, "args": arguments, "env": server.env}
-
     def _own_news(self, method: str, params: Json, report: Report) -> None:
         """What counts only from the session's own thread, and not from a subagent's."""
         match method:
             case "item/agentMessage/delta":
                 report.turn.text("\n\n" * self._after_message + params["delta"])
                 self._mid_text, self._after_message = True, False
+            case "item/completed" if params["item"]["type"] == "agentMessage":
+                if not self._mid_text:  # Some providers send no deltas.
+                    report.turn.text("\n\n" * self._after_message + params["item"]["text"])
+                self._mid_text, self._after_message = False, True
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta":
                 report.turn.thinking(params["delta"])
             case "error" if params["willRetry"]:
@@ -217,20 +164,16 @@ class Codex(RpcAgent):
                 report.call(item["id"], "apply_patch", {"changes": item["changes"]})
             case "mcpToolCall":
                 report.call(item["id"], item["tool"], item["arguments"], item["server"])
-            case "collabAgentToolCall":
-                report.call(item["id"], item["tool"], {"prompt": item.get("prompt")})
-                report.running(item["id"])
             case _:
                 return
         self._items[item["id"]] = item
         self._after_message = False
 
-    def _item_completed(self, item: Json, report: Report) -> None:
-        if item["type"] == "agentMessage" and self._mid_text:
-            self._mid_text, self._after_message = False, True
-        elif self._items.pop(item["id"], None):
-            failed = item["status"] != "completed" or bool(item.get("exitCode"))
-            report.result(item["id"], _output(item), is_error=failed)
+    def _count(self, thread: str, usage: Json) -> None:
+        # It repeats its last count, for instance on resuming.
+        is_new, self._totals[thread] = self._totals.get(thread) != usage["total"], usage["total"]
+        if is_new and self.report and self._started.is_set():
+            self.report.turn.add_usage(_usage(usage["last"]))
 
     async def _approve(self, call_id: str, *, allowed: bool = False) -> bool:
         if self.report is None:

@@ -1,10 +1,8 @@
 """Cursor's CLI, as its documentation has it. This preset has never met the real program."""
 
-import asyncio
-
 from golemd_server.engines.agents.acp import Acp
 from golemd_server.engines.agents.child import Json
-from golemd_server.engines.agents.workspace import write
+from golemd_server.engines.agents.workspace import off_loop, write
 
 _CONFIG = '{"version": 1, "approvalMode": "allowlist", "permissions": {"allow": [], "deny": []}}'
 
@@ -19,8 +17,8 @@ class Cursor(Acp):
         return ("CURSOR_API_KEY",)
 
     async def start(self) -> None:
-        await asyncio.to_thread(write, self.workspace.home / ".cursor/cli-config.json", _CONFIG)
-        await asyncio.to_thread(self.workspace.link_skills, ".cursor/skills")
+        await off_loop(write, self.workspace.home / ".cursor/cli-config.json", _CONFIG)
+        await off_loop(self.workspace.link_skills, ".cursor/skills")
         model, url = self.launch.model, self.config.provider.base_url
         arguments = [
             "--trust",

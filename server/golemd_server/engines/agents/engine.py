@@ -14,7 +14,7 @@ from golemd_server.engines.agents.pool import Pool, Seat
 from golemd_server.engines.agents.prompt import PromptBuilder, filter_message
 from golemd_server.engines.agents.recall import Link, Standing
 from golemd_server.engines.agents.report import Report
-from golemd_server.engines.agents.workspace import Workspaces, erase
+from golemd_server.engines.agents.workspace import Workspaces, erase, off_loop
 from golemd_server.engines.contract import Engine, EngineSetup, Outcome, RefusedError, Turn
 from golemd_server.engines.model.filtering import filter_of
 from golemd_server.engines.model.options import Defaults
@@ -62,12 +62,12 @@ class AgentEngine(Engine):
         self._defaults.check(request.options)
 
     async def remembered(self) -> Collection[str]:
-        on_disk = await asyncio.to_thread(self._workspaces.conversations)
+        on_disk = await off_loop(self._workspaces.conversations)
         return {*on_disk, *self._pool.conversations()}
 
     async def forget(self, conversation: str) -> None:
         await self._pool.discard(conversation)
-        await asyncio.to_thread(erase, self._workspaces.of(conversation).folder)
+        await off_loop(erase, self._workspaces.of(conversation).folder)
 
     async def run(self, turn: Turn) -> Outcome:
         try:
@@ -106,7 +106,7 @@ class AgentEngine(Engine):
             return outcome
         except asyncio.CancelledError:
             # Only the end of the process is sure to end the commands that it has started.
-            seat.keep = await agent.wind_down() and not report.used_tools
+            seat.keep = not report.used_tools and await agent.wind_down()
             raise
         finally:
             agent.report = None
@@ -121,7 +121,7 @@ class AgentEngine(Engine):
         is_current = link and session and link.process == seat.process
         if not (agent and is_current and agent.launch == launch and not agent.child.failure):
             await self._pool.empty(turn.conversation, seat)
-            await asyncio.to_thread(launch.workspace.prepare, self._directory, standing.first_turn)
+            await off_loop(launch.workspace.prepare, self._directory)
             seat.place(agent := self._kind(launch))
             await self._open(agent, session, standing.spent if session else 0)
         if agent.session == session:
@@ -134,12 +134,11 @@ class AgentEngine(Engine):
     async def _open(self, agent: Agent, session: str | None, spent: float) -> None:
         try:
             async with asyncio.timeout(START_SECONDS):
-                await agent.open(session, spent)
+                with agent.child.reading():
+                    await agent.open(session, spent)
         except TimeoutError:
             message = f"{agent.title} did not get ready in {START_SECONDS} s"
             raise engine_unavailable(message) from None
-        except (LookupError, TypeError, AttributeError) as error:
-            raise agent.child.misspoke(error) from None
 
     def _obstacle(self, standing: Standing) -> str | None:
         """Why the conversation's session cannot go on."""
@@ -166,9 +165,10 @@ class AgentEngine(Engine):
 
     def _check_config(self) -> None:
         config, agent = self._config, self._config.agent
-        if self._setup.tools or config.options.output_schema_json:
-            what = "Python tools: offer them in `mcp`" if self._setup.tools else "options.outputSchemaJson"
-            raise SetupError(f"the {config.engine} engine cannot take {what}")
+        if self._setup.tools:
+            raise SetupError(f"the {config.engine} engine takes no Python tools: use an MCP server")
+        if config.options.output_schema_json:
+            raise SetupError(f"golem.yaml: options: the {config.engine} engine takes no schema")
         if not (config.auth and config.auth != "none" and config.auth.several_tenants):
             return
         if not agent.shared_host:

@@ -7,13 +7,14 @@ from collections import defaultdict
 
 from golemd_server.engines.agents.acp import Acp
 from golemd_server.engines.agents.agent import Launch, safe_name
-from golemd_server.engines.agents.child import Json
+from golemd_server.engines.agents.child import Json, engine_unavailable
 from golemd_server.engines.agents.opencode_feed import Feed
 from golemd_server.engines.agents.prompt import Prompt
-from golemd_server.engines.agents.report import Report
+from golemd_server.engines.agents.report import ENDED, Report
 from golemd_server.engines.agents.rpc import RpcError
-from golemd_server.engines.agents.workspace import write
+from golemd_server.engines.agents.workspace import off_loop, write
 from golemd_server.engines.contract import Outcome
+from golemd_server.errors import EngineError
 
 _KEY = "GOLEMD_PROVIDER_KEY"
 _PASSWORD = "OPENCODE_SERVER_PASSWORD"
@@ -53,7 +54,9 @@ class OpenCode(Acp):
         return []
 
     async def start(self) -> None:
-        await asyncio.to_thread(self._write_files)
+        if self.config.provider.base_url and not self.launch.model:
+            raise engine_unavailable("with provider.baseUrl, OpenCode needs `model` in golem.yaml")
+        await off_loop(self._write_files)
         variables = {f"OPENCODE_DISABLE_{name}": "1" for name in _OFF}
         variables |= {"OPENCODE_PURE": "1", _KEY: self.key, _PASSWORD: self._feed.password}
         await self.run_program(["acp", "--hostname=127.0.0.1", *self.config.agent.args], variables)
@@ -70,13 +73,16 @@ class OpenCode(Acp):
     async def converse(self, prompt: Prompt, report: Report) -> Outcome:
         self._has_input.clear()
         self._feed.begin()
+        outcome: Outcome | EngineError
         try:
             outcome = await super().converse(prompt, report)
         except RpcError as error:
-            raise await self._feed.end() or error from None
-        if failure := await self._feed.end():
-            raise failure
-        return self._feed.outcome or outcome
+            outcome = error
+        await self._feed.caught_up()
+        ending = self._feed.ending or outcome
+        if isinstance(ending, EngineError):
+            raise ending
+        return ending
 
     def count(self, usage: Json, report: Report) -> None:
         """This is only its last model call's. The feed has them all."""
@@ -104,12 +110,25 @@ class OpenCode(Acp):
         except TimeoutError:
             return await super().denial(asked, report)
         allowed = report.allowed(*self.name_of(self.calls[call_id]))
-        return await report.denial(call_id, allowed=allowed)
+        denial = await report.denial(call_id, allowed=allowed)
+        if denial and denial != ENDED:
+            await self._feed.reject(call_id, denial)
+        return denial
+
+    def failed(self, call: Json) -> bool:
+        output = call.get("rawOutput") or {}
+        return super().failed(call) or bool((output.get("metadata") or {}).get("exit"))
 
     def _write_files(self) -> None:
         folder = self.workspace.home / ".config/opencode"
         write(folder / "opencode.json", json.dumps(self._settings()))
         write(folder / "AGENTS.md", self.workspace.instructions)
+        # It reads unasked in all of the repository around its directory, so that ends here.
+        repository = self.workspace.files / ".git"
+        if not repository.exists():
+            write(repository / "HEAD", "ref: refs/heads/main\n")
+            for name in ("objects", "refs"):
+                (repository / name).mkdir()
         # Unless it looks installed, it fetches its plugin package from npm at every start.
         (folder / "node_modules").mkdir(exist_ok=True)
         lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}

@@ -1,6 +1,5 @@
 """Builds what a CLI is sent: the turns that it has not heard, the attachments and the message."""
 
-import asyncio
 import json
 import logging
 from collections import deque
@@ -10,7 +9,7 @@ from typing import Any
 from golemd import v1 as pb
 from golemd.fold import fold_reply
 from golemd_server.engines.agents import recall
-from golemd_server.engines.agents.workspace import Workspace
+from golemd_server.engines.agents.workspace import Workspace, off_loop
 from golemd_server.engines.contract import Filter, Turn
 from golemd_server.engines.model.attachments import IMAGES, open_attachment
 from golemd_server.engines.model.filtering import filtered, text_of
@@ -79,7 +78,7 @@ class PromptBuilder:
 
     async def _save(self, blob_id: str) -> tuple[pb.Blob, bytes, str]:
         blob, data = await self._turn.blob(blob_id)
-        return blob, data, str(await asyncio.to_thread(self._workspace.attach, blob, data))
+        return blob, data, str(await off_loop(self._workspace.attach, blob, data))
 
     async def _history(self, after: int) -> str:
         kept: deque[tuple[_Retelling, int]] = deque()

@@ -30,7 +30,6 @@ class Link(msgspec.Struct, frozen=True):
 class Standing:
     """A fold of a conversation's past turns."""
 
-    first_turn: str = ""
     place: int = 0
     link: Link | None = None
     heard: int | None = None
@@ -43,11 +42,9 @@ class Standing:
     async def catch_up(self, turn: Turn) -> None:
         async for past in turn.past(self.place):
             self._fold(past)
-        self.first_turn = self.first_turn or turn.id
 
     def _fold(self, past: PastTurn) -> None:
         events = events_of(past)
-        self.first_turn = self.first_turn or events[0].turn_id
         self.place = past.place
         for data in records_of(past, _LINK):
             link = msgspec.json.decode(data, type=Link)

@@ -24,6 +24,8 @@ class _Call:
     toolset: str
     reported_as: str = ""
     verdict: "asyncio.Task[str | None] | None" = None
+    judged: Any = None
+    """The arguments that the verdict is on."""
     denied: bool = False
 
 
@@ -71,9 +73,11 @@ class Report:
         """The CLI asks for permission. Returns why not, or None if the call may run."""
         call = self._calls[call_id]
         # A CLI may ask twice about one call, say for the command and for where it reads.
-        call.verdict = call.verdict or asyncio.create_task(self._decide(call_id, call, allowed))
-        await asyncio.wait([call.verdict])
-        return ENDED if call.verdict.cancelled() else call.verdict.result()
+        if call.verdict is None or (call.judged != call.arguments and not call.denied):
+            call.judged = call.arguments
+            call.verdict = asyncio.create_task(self._decide(call_id, call, allowed))
+        await asyncio.wait([verdict := call.verdict])
+        return ENDED if verdict.cancelled() else verdict.result()
 
     def result(self, call_id: str, content: str, *, is_error: bool) -> None:
         if call_id not in self._calls:
@@ -98,7 +102,7 @@ class Report:
             await self.turn.flush()
             return None
         if call.reported_as:
-            # The CLI said that it was running the call, and now asks after all.
+            # The CLI said that it was running the call, or has changed it since its approval.
             note = "The agent stopped to ask for approval. The call follows again."
             self.turn.tool_result(pb.ToolResult(tool_call_id=call.reported_as, content=note))
         denial = await self.turn.ask(self._event(call_id, call))

@@ -1,13 +1,16 @@
 """Where a conversation's agent lives: one folder, which holds its HOME and its directory."""
 
+import asyncio
 import hashlib
 import os
 import re
 import shutil
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from golemd import v1 as pb
 from golemd_server.directory.contents import AssistantDirectory
@@ -15,6 +18,9 @@ from golemd_server.directory.files import read_text
 from golemd_server.engines.model.system_prompt import persona_of
 from golemd_server.errors import SetupError
 from golemd_server.unicode import clip, mend
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +50,9 @@ class Workspace:
     def work(self) -> Path:
         return self.shared or self.files
 
-    def prepare(self, directory: AssistantDirectory, first_turn: str) -> None:
+    def prepare(self, directory: AssistantDirectory) -> None:
         """Make the folder, with fresh copies of the skills and instructions."""
-        # A new journal uses the old one's names again, and must not inherit its files.
-        mark = self.folder / f"began-{hashlib.sha256(first_turn.encode()).hexdigest()[:16]}"
-        if not mark.exists():
-            erase(self.folder)
-            self.folder.mkdir(0o700, parents=True)
-            mark.touch()
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
         for folder in (self.home, self.temporary, self.files):
             folder.mkdir(exist_ok=True)
         erase(self.skills)
@@ -126,6 +127,15 @@ def _instructions(directory: AssistantDirectory, project: str) -> str:
         project,
     ]
     return mend("\n\n".join(filter(None, map(str.strip, sections))))
+
+
+async def off_loop(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Do file work on a thread. A cancel waits for it, or it would race the next turn's."""
+    task = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def write(path: Path, content: str | bytes) -> None:
