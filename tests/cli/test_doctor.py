@@ -1,3 +1,4 @@
+import re
 import socket
 import sqlite3
 import sys
@@ -131,11 +132,14 @@ async def test_postgresql_is_checked_without_writing_to_it(doctor, make_director
         assert not await admin.fetch("SELECT 1 FROM pg_tables WHERE schemaname = 'public'")
         await spawn(dir=directory)
         assert "current schema" in (await doctor(directory))["ok", "database"]
-        await admin.execute("CREATE ROLE visitor LOGIN; GRANT SELECT ON migrations TO visitor")
+        await admin.execute(f"CREATE ROLE visitor LOGIN PASSWORD '{SECRET}'")
+        await admin.execute("GRANT SELECT ON migrations TO visitor")
         await admin.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
     finally:
         await admin.close()
-    visiting = make_directory(engine="worker", database=url.replace("golemd@", "visitor@"))
+    visiting = make_directory(
+        engine="worker", database=re.sub("//.*@", f"//visitor:{SECRET}@", url)
+    )
     assert "cannot create tables" in (await doctor(visiting))["FAIL", "database"]
     broken = make_directory(engine="worker", database=f"postgresql://u:{SECRET}@127.0.0.1:port/db")
     assert "must be postgresql://" in (await doctor(broken))["FAIL", "database"]

@@ -84,6 +84,13 @@ async def test_a_bad_jwt_is_refused_with_its_cause(serve, issuer):
         assert cause in seen.message
 
 
+async def test_a_weak_key_signs_nothing(serve, issuer):
+    issuer.add_key("weak", rsa.generate_private_key(65537, 1024), "RS256")
+    with pytest.warns(jwt.InsecureKeyLengthWarning):
+        token = issuer.sign("weak")
+    assert not await accepts(await serve(auth={"jwt": issuer.config()}), token)
+
+
 async def test_claims_give_the_tenant_the_role_and_the_user(serve, issuer):
     names = {
         "tenantClaim": "https://id.example/org",
@@ -133,10 +140,11 @@ async def test_keys_outlast_an_outage_of_the_issuer_but_not_their_withdrawal(
     server = await serve(auth={"jwt": issuer.config()})
     issuer.status = 503
     await eventually(lambda: "the last keys stay in use" in caplog.text)
-    assert await accepts(server, issuer.sign())
+    token = issuer.sign()
+    assert await accepts(server, token)
 
     async def withdrawn():
-        return not await accepts(server, issuer.sign())
+        return not await accepts(server, token)
 
     issuer.published.clear()
     issuer.add_key("second")

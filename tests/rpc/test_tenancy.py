@@ -93,12 +93,12 @@ class Scene:
         blobs = await self.rows(
             "SELECT blobs.id FROM blobs JOIN sessions ON sessions.id = session_id WHERE path = $1"
         )
-        async with (await self.server.assistant.start()).journal.read() as connection:
+        async with self.server.runtime.journal.read() as connection:
             leases = await connection.fetch("SELECT * FROM leases WHERE tenant = 'acme'")
         return tuple(row), len(blobs), [tuple(lease) for lease in leases]
 
     async def rows(self, sql):
-        async with (await self.server.assistant.start()).journal.read() as connection:
+        async with self.server.runtime.journal.read() as connection:
             return await connection.fetch(sql, f"acme\n{KEY}")
 
     async def reaches(self, name, metadata, lease_id=None):

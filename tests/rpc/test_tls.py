@@ -1,3 +1,5 @@
+import json
+
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -109,6 +111,15 @@ async def test_one_file_saved_on_windows_may_hold_both(serve_tls, tmp_path):
     (tmp_path / "both.pem").write_text(both, "utf-8-sig", newline="\r\n")
     server = await serve_tls({"cert": "both.pem", "key": "both.pem"}, dir=tmp_path)
     assert await connects(server, authority)
+
+
+async def test_a_failed_handshake_leaves_the_log_all_json(spawn, tmp_path):
+    authority = Authority()
+    server = await spawn(engine="worker", tls=authority.install(tmp_path))
+    assert not await connects(server)
+    assert not await connects(server, Authority("other"))
+    assert await server.terminate() == 0
+    assert all(json.loads(line)["level"] for line in server.log.read_text().splitlines())
 
 
 async def test_a_unix_socket_has_no_tls(serve_tls, tmp_path, monkeypatch):

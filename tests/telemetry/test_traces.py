@@ -85,7 +85,7 @@ async def test_a_turn_continues_the_callers_trace_by_the_genai_conventions(serve
         "gen_ai.usage.input_tokens": 127,
         "gen_ai.usage.output_tokens": 3,
         "gen_ai.usage.cache_read.input_tokens": 100,
-        "gen_ai.usage.cache_creation.input_tokens": 20,
+        "gen_ai.usage.cache_write.input_tokens": 20,
         "golemd.tenant": "default",
         "golemd.turn.id": events[0].turn_id,
         "golemd.turn.status": "completed",

@@ -31,6 +31,9 @@ def configure_logging(level: int = logging.INFO, *, json: bool = False) -> None:
     logging.getLogger("golemd_server").setLevel(level)
     logging.getLogger("golemd_server.audit").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    if level > logging.DEBUG:
+        # gRPC's core would write a line of its own for each failed TLS handshake.
+        os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     sys.excepthook = lambda kind, error, trace: _log_uncaught(error)
     threading.excepthook = lambda raised: _log_uncaught(raised.exc_value)
 

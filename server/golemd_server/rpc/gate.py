@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 audit = logging.getLogger("golemd_server.audit")
 
 _ONE_OFFS = ("Complete", "CountTokens")
-_NOBODY = Identity(), Caller()
+_NOBODY = Identity(), Caller(tenant="")
 
 
 class Gate:

@@ -45,6 +45,10 @@ class KeySet:
             await asyncio.wait([self._refreshing])
         return self._matching(key_id)
 
+    def holds(self, key: jwt.PyJWK) -> bool:
+        """Whether this key came from the latest reading."""
+        return key in self._keys
+
     async def close(self) -> None:
         tasks = [task for task in (self._following, self._refreshing) if task]
         for task in tasks:

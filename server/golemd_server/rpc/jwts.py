@@ -1,5 +1,6 @@
 """Checks a JWT, and reads its bearer from its claims."""
 
+import time
 from typing import Any, get_args
 
 import jwt
@@ -11,6 +12,7 @@ from golemd_server.rpc.jwks import KeySet
 LEEWAY_SECONDS = 30
 """How far the issuer's clock may be from ours."""
 
+_REMEMBERED = 1024
 _PROBLEMS: dict[type[Exception], str] = {
     jwt.ImmatureSignatureError: "is not valid yet",
     jwt.InvalidAudienceError: "is for another audience",
@@ -22,10 +24,23 @@ class JwtChecker:
     def __init__(self, config: JwtConfig, keys: KeySet) -> None:
         self._config = config
         self.keys = keys
+        self._checked: dict[str, tuple[jwt.PyJWK, Identity]] = {}
 
     async def identify(self, token: str) -> Identity:
+        """A signature costs more than most calls, so it is checked once while its key lasts."""
+        known = self._checked.pop(token, None)
+        if not (known and self.keys.holds(known[0])):
+            known = await self._check(token)
+        if time.time() >= (known[1].expire_time or 0):
+            raise expired()
+        self._checked[token] = known
+        if len(self._checked) > _REMEMBERED:
+            del self._checked[next(iter(self._checked))]
+        return known[1]
+
+    async def _check(self, token: str) -> tuple[jwt.PyJWK, Identity]:
         try:
-            claims = await self._verified_claims(token)
+            key, claims = await self._verify(token)
         except jwt.ExpiredSignatureError:
             raise expired() from None
         except jwt.MissingRequiredClaimError as error:
@@ -42,13 +57,13 @@ class JwtChecker:
             tenant = _name(claims, config.tenant_claim)
         user = _name(claims, config.user_claim) if config.user_claim and role == "client" else None
         name = f"jwt:{claims.get('sub', '')}"
-        return Identity(name, tenant, role, user, int(claims["exp"]) + LEEWAY_SECONDS)
+        return key, Identity(name, tenant, role, user, int(claims["exp"]) + LEEWAY_SECONDS)
 
-    async def _verified_claims(self, token: str) -> dict[str, Any]:
+    async def _verify(self, token: str) -> tuple[jwt.PyJWK, dict[str, Any]]:
         for key in await self.keys.find(jwt.get_unverified_header(token).get("kid")):
             try:
                 # The key decides the algorithm, never the token.
-                return jwt.decode(
+                return key, jwt.decode(
                     token,
                     key,
                     algorithms=[key.algorithm_name],

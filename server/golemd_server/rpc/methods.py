@@ -1,7 +1,7 @@
 """Serves each RPC over gRPC, through one wrapper."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 import grpc
@@ -74,7 +74,8 @@ def _wrap(gate: Gate, rpc: Rpc) -> Callable[[Any, Context], Awaitable[Message | 
         except Exception as error:
             code, status = status_of(error)
             trailers = (("grpc-status-details-bin", status.SerializeToString()),)
-            await context.abort(code, status.message, trailers)
+            with suppress(grpc.aio.InternalError):  # The caller may have left just now.
+                await context.abort(code, status.message, trailers)
         return None
 
     return serve

@@ -169,7 +169,7 @@ def _describe_answer(answer: pb.Completion | pb.CompleteResponse) -> dict[str, A
         "input": "gen_ai.usage.input_tokens",
         "output": "gen_ai.usage.output_tokens",
         "cache_read": "gen_ai.usage.cache_read.input_tokens",
-        "cache_write": "gen_ai.usage.cache_creation.input_tokens",
+        "cache_write": "gen_ai.usage.cache_write.input_tokens",
     }
     attributes: dict[str, Any] = {names[kind]: count for kind, count in tokens.items()}
     if answer.stop_reason:
