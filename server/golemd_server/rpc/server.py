@@ -1,10 +1,11 @@
 """Serves an assistant over gRPC."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from typing import Self
+from typing import Protocol, Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -44,6 +45,15 @@ _HEALTH_OPTIONS = [_NO_SHARING, ("grpc.max_receive_message_length", limits.KIB)]
 _LAST_WRITES_SECONDS = 1
 
 
+class Door(Protocol):
+    """Another transport for the same calls. The server opens and closes it."""
+
+    def open(self, gate: Gate, health: Health) -> None: ...
+
+    async def stop(self, grace: float) -> None:
+        """Give open calls `grace` seconds, then cut them off. Safe to repeat."""
+
+
 class Server:
     """A running server, made by `start_server`. Stop it, or use `async with`."""
 
@@ -52,8 +62,9 @@ class Server:
     health_address: str | None = None
     metrics_address: str | None = None
 
-    def __init__(self, assistant: Assistant) -> None:
+    def __init__(self, assistant: Assistant, doors: Sequence[Door]) -> None:
         self._assistant = assistant
+        self._doors = doors
         self._listeners: list[grpc.aio.Server] = []
         self._resources = AsyncExitStack()
 
@@ -71,7 +82,8 @@ class Server:
         await self._health.update(runtime)
         await runtime.drain(runtime.config.drain_seconds if grace is None else grace)
         # Every turn has ended. Let the last events reach their readers.
-        await self._listeners[0].stop(_LAST_WRITES_SECONDS)
+        transports = self._listeners[0], *self._doors
+        await asyncio.gather(*(each.stop(_LAST_WRITES_SECONDS) for each in transports))
         with suppress(OSError):
             (runtime.directory.state / ADDRESS_FILE).unlink()
         await self._close()
@@ -92,6 +104,8 @@ class Server:
         await self._health.follow(runtime)
         handlers = [*methods.handlers(gate), *reflection.handlers([*names, health.SERVICE_NAME])]
         self.address = await self._listen(api, _OPTIONS, handlers, credentials)
+        for door in self._doors:
+            door.open(gate, self._health)
         if probes:
             handlers = reflection.handlers([health.SERVICE_NAME])
             self.health_address = await self._listen(probes, _HEALTH_OPTIONS, handlers)
@@ -125,6 +139,8 @@ class Server:
         try:
             for server in self._listeners:
                 await server.stop(None)
+            for door in self._doors:
+                await door.stop(0)
             await self._assistant.close()
         finally:
             await self._resources.aclose()
@@ -136,6 +152,7 @@ async def start_server(
     *,
     health_listen: str | None = None,
     metrics_listen: str | None = None,
+    doors: Sequence[Door] = (),
 ) -> Server:
     """Start the assistant and serve it on HOST:PORT or unix:PATH. Port 0 picks a free one.
 
@@ -148,7 +165,7 @@ async def start_server(
     if metrics and metrics.port is None:
         raise SetupError(f"cannot serve metrics on {metrics}: give HOST:PORT")
     check_exposure(api, assistant.directory.config)
-    server = Server(assistant)
+    server = Server(assistant, doors)
     try:
         await server._start(api, probes, metrics)
     except BaseException:

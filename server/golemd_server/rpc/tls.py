@@ -1,8 +1,10 @@
 """TLS credentials that follow their files, so that a rotation needs no restart."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import grpc
 from cryptography import x509
@@ -12,6 +14,8 @@ from cryptography.hazmat.primitives import serialization as pem
 from golemd_server.directory.files import read_text
 from golemd_server.directory.server_config import TlsConfig
 from golemd_server.errors import SetupError
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -53,18 +57,32 @@ class TlsFiles:
 
 
 def credentials(config: TlsConfig, folder: Path) -> grpc.ServerCredentials:
-    """Raises `SetupError` if the files cannot be used now. Later, the last good ones stay."""
+    first, before_handshake = follow(config, folder, TlsFiles.checked)
+    return grpc.dynamic_ssl_server_credentials(
+        first,
+        before_handshake,  # type: ignore[arg-type]
+        require_client_authentication=config.client_ca is not None,
+    )
+
+
+def follow(
+    config: TlsConfig, folder: Path, load: Callable[[TlsFiles], T]
+) -> tuple[T, Callable[[], T | None]]:
+    """What `load` makes of the files now, and a function that loads them again if they changed.
+
+    Raises `SetupError` if the files cannot be used now. Later, the last good ones stay.
+    """
     seen = TlsFiles.read(config, folder)
     reported = ""
 
-    def before_handshake() -> grpc.ServerCertificateConfiguration | None:
+    def before_handshake() -> T | None:
         nonlocal seen, reported
         try:
             files = TlsFiles.read(config, folder)
             if files == seen:
                 return None
             seen = files
-            fresh = files.checked()
+            fresh = load(files)
         except SetupError as error:
             if str(error) != reported:
                 log.warning("%s; the last certificate stays in use", error)
@@ -74,11 +92,7 @@ def credentials(config: TlsConfig, folder: Path) -> grpc.ServerCredentials:
         log.info("loaded new TLS certificates")
         return fresh
 
-    return grpc.dynamic_ssl_server_credentials(
-        seen.checked(),
-        before_handshake,  # type: ignore[arg-type]
-        require_client_authentication=config.client_ca is not None,
-    )
+    return load(seen), before_handshake
 
 
 def _certificates(key: str, text: str) -> list[x509.Certificate]:
