@@ -1,35 +1,43 @@
 """Slows the reading of engines' streams as the load rises.
 
-Cost follows the number of reads, commits and gRPC writes, not of tokens. So streams wait
-for a shared tick, their tokens gather in the kernel, and one commit takes them all.
+Cost follows the number of reads, commits and gRPC writes, not of tokens. So after each read
+a stream waits, and its tokens gather in the kernel. Waits end on shared ticks, so that one
+commit serves many streams, but not all on the same one, so that the loop is never held long.
 """
 
 import asyncio
 
+_TICK_MS = 25
 # Shorter than the gap between a model's tokens, so that a quiet server adds no delay.
-_SHORTEST = 0.005
-_PER_STREAM = 0.00055
-_LONGEST = 0.15
+_QUIET_TICK_MS = 5
+
+
+def wait_ms(streams: int) -> float:
+    """Steep while that saves the most CPU, then just enough to keep the core from filling."""
+    return min(streams * 0.8, 50 + streams / 4, 200)
 
 
 class Pace:
     def __init__(self) -> None:
         self.streams: set[object] = set()
         """The turns that are streaming now."""
-        self._waiters: list[asyncio.Future[None]] = []
+        self._due: dict[int, list[asyncio.Future[None]]] = {}
 
     def tick(self, stream: object) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
         self.streams.add(stream)
-        if not self._waiters:
-            interval = min(max(len(self.streams) * _PER_STREAM, _SHORTEST), _LONGEST)
-            loop.call_later(interval, self._release)
+        ticks = int(wait_ms(len(self.streams)) // _TICK_MS)
+        length = _TICK_MS if ticks else _QUIET_TICK_MS
+        # A timer may fire a little early, and that must not count as the tick before.
+        due = (int(loop.time() * 1000 + 1) // length + (ticks or 1)) * length
+        if due not in self._due:
+            self._due[due] = []
+            loop.call_at(due / 1000, self._release, due)
         waiter = loop.create_future()
-        self._waiters.append(waiter)
+        self._due[due].append(waiter)
         return waiter
 
-    def _release(self) -> None:
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
+    def _release(self, due: int) -> None:
+        for waiter in self._due.pop(due):
             if not waiter.done():
                 waiter.set_result(None)
