@@ -30,6 +30,10 @@ class PostgresServer:
         with (self._folder / "data/postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
             settings.write(f"unix_socket_directories = ''\nfsync = {synced}\n")
+        # The superuser needs no password. A role that a test makes does.
+        (self._folder / "data/pg_hba.conf").write_text(
+            "host all golemd 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+        )
 
     def __enter__(self):
         self.start()
@@ -46,6 +50,10 @@ class PostgresServer:
     def stop(self, mode="fast"):
         """The mode "immediate" is a crash: the next start replays the log."""
         self._run("pg_ctl", "stop", "--wait", "-m", mode)
+
+    @property
+    def pid(self):
+        return int((self._folder / "data/postmaster.pid").read_text().split()[0])
 
     def create_database(self, *options):
         name = f"test{next(self._numbers)}"

@@ -10,18 +10,40 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import count
 from typing import Any
+from urllib.parse import urlsplit
 
 import asyncpg
 
 from golemd_server.errors import SetupError
 from golemd_server.journal.database import DatabaseDownError, Row
+from golemd_server.journal.migrations import migrate
 from golemd_server.journal.postgres_pool import Pool
 
 _READERS = 4
 _STATEMENT_SECONDS = 15
 _RETRY_SECONDS = 0.2
 _NOTICE_BYTES = 7900
+# By default PostgreSQL has room for some 6,400 locks, for all its connections together.
+_MOST_LOCKS = 512
+# Set once connected, since a pooler refuses start-up parameters that it does not know.
+_SETTINGS = """
+    -- A plan made while a table was empty would scan it whole once it is large.
+    SET enable_seqscan = off;
+    SET jit = off;
+    SET tcp_keepalives_idle = 60;
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
+# Every replica locks in the same order, so none waits for another in a circle.
+_LOCK_EACH = """
+    SELECT extract(epoch FROM clock_timestamp())::float8 FROM (
+        SELECT count(CASE WHEN key = 0 THEN pg_advisory_xact_lock_shared(0)
+            ELSE pg_advisory_xact_lock(key) END) FROM unnest($1::int8[]) AS key
+    ) AS locked
+"""
+_LOCK_ALL = "SELECT extract(epoch FROM clock_timestamp())::float8 FROM pg_advisory_xact_lock(0)"
 # A replica that froze inside a transaction would hold its sessions' locks for ever.
 _EVICT_FROZEN = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -31,22 +53,24 @@ _EVICT_FROZEN = """
 """
 # Each commit stores its number, so that one whose answer was lost can be looked up.
 _COMMITS = """
-    SELECT pg_advisory_xact_lock(0);
-    CREATE TABLE IF NOT EXISTS commits (
+    SELECT pg_advisory_xact_lock(1);
+    CREATE TABLE IF NOT EXISTS golemd_commits (
         writer TEXT PRIMARY KEY, number BIGINT NOT NULL, time TIMESTAMPTZ NOT NULL
     );
-    DELETE FROM commits WHERE time < now() - interval '30 days'
+    DELETE FROM golemd_commits WHERE time < now() - interval '30 days'
 """
+# Assistants in other schemas of the same database have channels of their own.
+_CHANNEL = "SELECT 'golemd' || 'golemd_commits'::regclass::oid"
 _MARK = """
     WITH marked AS (
-        INSERT INTO commits VALUES ($1, $2, now())
+        INSERT INTO golemd_commits VALUES ($1, $2, now())
         ON CONFLICT (writer) DO UPDATE SET number = $2, time = now()
     )
-    SELECT pg_notify('golemd', convert_from(notice, 'UTF8')) FROM unnest($3::bytea[]) AS notice
+    SELECT pg_notify($3, convert_from(notice, 'UTF8')) FROM unnest($4::bytea[]) AS notice
 """
 # An upsert, unlike a read, waits for a commit that is still under way.
 _LAST_COMMIT = """
-    INSERT INTO commits VALUES ($1, 0, now())
+    INSERT INTO golemd_commits VALUES ($1, 0, now())
     ON CONFLICT (writer) DO UPDATE SET time = now() RETURNING number
 """
 
@@ -66,13 +90,9 @@ class _Connection:
         await self.raw.executemany(sql, rows)
 
     async def lock(self, names: Collection[str]) -> float:
-        # Every replica locks in the same order, so none waits for another in a circle.
-        now: float = await self.raw.fetchval(
-            "SELECT extract(epoch FROM clock_timestamp())::float8"
-            " FROM (SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::int8[]) AS key) AS _",
-            sorted(map(_lock_key, names)),
-        )
-        return now
+        if len(names) > _MOST_LOCKS:
+            return float(await self.raw.fetchval(_LOCK_ALL))
+        return float(await self.raw.fetchval(_LOCK_EACH, [0, *sorted(map(_lock_key, names))]))
 
     def announce(self, notice: bytes) -> None:
         self.notices.append(notice)
@@ -86,6 +106,7 @@ class Postgres:
         self._url = url
         self._name = secrets.token_hex(8)
         self._commits = 0
+        self._channel = ""
         self._writers = Pool(self._connect, 1)
         self._readers = Pool(self._connect, _READERS)
         self._listening: asyncio.Task[None] | None = None
@@ -95,8 +116,20 @@ class Postgres:
         database = cls(url)
         try:
             async with database._writers.connection() as raw:
-                encoding = await raw.fetchval("SHOW server_encoding")
+                if (encoding := await raw.fetchval("SHOW server_encoding")) != "UTF8":
+                    raise DatabaseDownError(f"its encoding is {encoding}: it must be UTF8")
+                await raw.execute(_EVICT_FROZEN)  # If this role may not, it must fail now.
                 await raw.execute(_COMMITS)
+                database._channel = await raw.fetchval(_CHANNEL)
+            await migrate(database)
+        except SetupError:
+            await database.close()
+            raise
+        except (asyncpg.DuplicateTableError, asyncpg.UndefinedColumnError) as error:
+            raise SetupError(
+                f"the PostgreSQL database holds another program's tables ({error}):"
+                " give golemd a database or a schema of its own"
+            ) from None
         except (DatabaseDownError, asyncpg.PostgresError) as error:
             raise SetupError(f"cannot use the PostgreSQL database: {error}") from None
         except (ValueError, asyncpg.InterfaceError):  # Their messages may quote the password.
@@ -104,9 +137,6 @@ class Postgres:
                 "golem.yaml: database is not a valid URL: use postgresql://USER:PASSWORD@HOST/NAME,"
                 " percent-encoding special characters"
             ) from None
-        if encoding != "UTF8":
-            await database.close()
-            raise SetupError(f"the PostgreSQL database's encoding is {encoding}: it must be UTF8")
         return database
 
     @asynccontextmanager
@@ -119,7 +149,7 @@ class Postgres:
                 yield connection
                 self._commits += 1
                 notices = list(_pack(self._name.encode(), connection.notices))
-                await raw.execute(_MARK, self._name, self._commits, notices)
+                await raw.execute(_MARK, self._name, self._commits, self._channel, notices)
                 committing = True
                 await raw.execute("COMMIT")
         except DatabaseDownError as error:
@@ -147,12 +177,9 @@ class Postgres:
         self._readers.close()
 
     async def _connect(self) -> "asyncpg.Connection[Any]":
-        settings = {
-            "application_name": "golemd",
-            # A plan made while a table was empty would scan it whole once it is large.
-            "enable_seqscan": "off",
-            "jit": "off",
-        }
+        if self._url.count("@") != min(urlsplit(self._url).netloc.count("@"), 1):
+            raise ValueError  # A piece of the password would be taken for the host or the port.
+        settings = {"application_name": "golemd"}
         try:
             raw = await asyncpg.connect(
                 self._url, timeout=5, command_timeout=_STATEMENT_SECONDS, server_settings=settings
@@ -163,8 +190,7 @@ class Postgres:
             await raw.set_type_codec(
                 "text", schema="pg_catalog", encoder=_escape, decoder=_unescape, format="binary"
             )
-            if await raw.fetchval("SHOW synchronous_commit") == "off":
-                await raw.execute("SET synchronous_commit = on")
+            await raw.execute(_SETTINGS)
         except BaseException:
             raw.terminate()
             raise
@@ -186,14 +212,17 @@ class Postgres:
                     hear(notice)
 
         pool = Pool(self._connect, 1)
-        while True:
-            with suppress(DatabaseDownError):
+        for attempt in count():
+            try:
                 async with pool.connection() as raw:
-                    await raw.add_listener("golemd", notified)
+                    await raw.add_listener(self._channel, notified)
+                    if attempt:
+                        hear(b"")  # Some notices were missed.
                     while True:
                         await asyncio.sleep(0.5)
                         await raw.execute(_EVICT_FROZEN)
-            await asyncio.sleep(_RETRY_SECONDS)
+            except DatabaseDownError:
+                await asyncio.sleep(_RETRY_SECONDS)
 
 
 def _lock_key(name: str) -> int:

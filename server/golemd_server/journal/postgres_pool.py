@@ -18,6 +18,7 @@ _OUTAGES = (
     asyncpg.ConnectionDoesNotExistError,
     asyncpg.InsufficientResourcesError,
     asyncpg.InternalClientError,
+    asyncpg.LockNotAvailableError,
     asyncpg.OperatorInterventionError,
     asyncpg.PostgresConnectionError,
     asyncpg.PostgresSystemError,
@@ -50,8 +51,12 @@ class Pool:
                 await self._put_back(raw)
             except asyncpg.DeadlockDetectedError as error:
                 raise DeadlockError from error
-            except (*_OUTAGES, asyncpg.InterfaceError) as error:
-                if isinstance(error, _OUTAGES) or (raw and raw.is_closed()):
+            except GolemError:
+                raise
+            except Exception as error:
+                # A FATAL error ends the connection, whatever its class.
+                fatal = getattr(error, "severity_en", None) in ("FATAL", "PANIC")
+                if fatal or isinstance(error, _OUTAGES) or (raw and raw.is_closed()):
                     raise DatabaseDownError(str(error) or type(error).__name__) from error
                 raise
             finally:

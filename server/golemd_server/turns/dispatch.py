@@ -117,8 +117,11 @@ class Dispatcher:
 
     def close(self) -> None:
         self._closed = True
+        self.end_all(shutting_down())
+
+    def end_all(self, error: RequestError) -> None:
         for subscription in self._all():
-            subscription.end(shutting_down())
+            subscription.end(error)
 
     def _all(self) -> list[Subscription]:
         return [each for tenant in self.subscriptions.values() for each in tenant.values()]
@@ -171,7 +174,8 @@ class WorkerEngine(Engine):
             if journal.database.shared:
                 await asyncio.sleep(1)  # Another replica may have one.
             if await journal.patiently(unbound):
-                turn.warning("no worker is connected: the turn waits for one until its timeout")
+                state = "connected and free" if journal.database.shared else "connected"
+                turn.warning(f"no worker is {state}: the turn waits for one until its timeout")
         await asyncio.Event().wait()
 
 

@@ -39,6 +39,7 @@ class Recovery:
         self._journal = journal
         self._scheduler = scheduler
         self._last_round = self._awake_since = float("-inf")
+        self._now = 0.0
 
     async def start(self) -> None:
         async def register(group: Group) -> None:
@@ -47,12 +48,16 @@ class Recovery:
             await self._journal.register(group)
 
         await self._journal.write(register)
+        await self.renew()
         await self.sweep()
 
+    async def renew(self) -> None:
+        """Keep this process's lease, and end those that ran out. No slow read can delay it."""
+        self._now = await self._journal.write(self._expire)
+
     async def sweep(self) -> None:
-        now = await self._journal.write(self._expire)
         async with self._journal.read() as connection:
-            paths = {path for (path,) in await connection.fetch(_ORPHANS, now)}
+            paths = {path for (path,) in await connection.fetch(_ORPHANS, self._now)}
         if self._journal.database.shared:
             paths |= self._scheduler.held.keys()
         await all_of([self.tend(path) for path in paths])
@@ -62,7 +67,7 @@ class Recovery:
 
     async def hand_over(self) -> None:
         """Give up the turns that another server, or the next start, can carry on."""
-        await self._journal.write(self._expire)  # Any turn that was being admitted is held now.
+        await self.renew()  # Any turn that was being admitted is held now.
         await all_of([self._journal.change(path, _hand_over) for path in self._scheduler.held])
 
     async def _expire(self, group: Group) -> float:
