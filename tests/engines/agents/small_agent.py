@@ -11,12 +11,12 @@ import sys
 import uuid
 from pathlib import Path
 
-# It leaves the agent's session, outlives its own parent and ignores SIGTERM.
+# It leaves the agent's session, outlives its own parent and may ignore SIGTERM.
 DAEMON = """
-import os, signal
+import os, signal, sys
 os.setsid()
 if not os.fork():
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if sys.argv[1] == "stubborn" else signal.SIG_DFL)
     print(os.getpid(), flush=True)
     signal.pause()
 """
@@ -71,8 +71,8 @@ class Agent:
                 self.say(json.dumps(self.request(method, {})))
             case {"raw": line, **rest}:
                 write(line.encode("latin-1") * rest.get("times", 1))
-            case {"daemon": _}:
-                child = subprocess.Popen([sys.executable, "-S", "-c", DAEMON], stdout=-1)
+            case {"daemon": temper}:
+                child = subprocess.Popen([sys.executable, "-S", "-c", DAEMON, temper], stdout=-1)
                 child.wait()
                 self.say(f"{int(child.stdout.readline())} ")
             case {"pid": _}:

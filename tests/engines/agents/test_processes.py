@@ -25,7 +25,7 @@ from tests.engines.agents.observing import (
 from tests.harness.events import completion, read_until, text
 
 RUNNING = {"update": "tool_call", "toolCallId": "1", "title": "sh", "status": "in_progress"}
-STUCK = [{"daemon": True}, RUNNING, {"wait": "for ever"}]
+STUCK = [{"daemon": "meek"}, RUNNING, {"wait": "for ever"}]
 # The warden looks once while the command has its parent, which then exits.
 WITHOUT_ADOPTING = f"""
 import os, runpy, sys
@@ -41,7 +41,7 @@ family.end()
 """
 
 
-async def until_stuck(assistant, steps=STUCK, **fields):
+async def until_stuck(assistant, steps, **fields):
     stream = assistant.chat(json.dumps(steps), **fields)
     async for event in stream:
         if event.HasField("tool_call"):
@@ -113,7 +113,8 @@ async def test_a_cancel_before_any_tool_keeps_the_process(open_assistant, small)
 @pytest.mark.parametrize("how", ["cancel", "reset_session", "close"])
 async def test_nothing_is_left_of_an_agent_that_ignores_its_stop(open_assistant, small, state, how):
     assistant = await open_assistant(drainSeconds=0, **small())
-    stream = await until_stuck(assistant)
+    stubborn = [{"daemon": "stubborn"}, *STUCK[1:]]
+    stream = await until_stuck(assistant, stubborn if how == "reset_session" else STUCK)
     assert len(processes(state)) == 3
     await getattr(assistant, how)()
     if how == "cancel":
@@ -152,7 +153,7 @@ async def test_kill_9_of_the_server_leaves_nothing_and_the_session_goes_on(spawn
 
 async def test_a_crash_fails_the_turn_and_takes_its_commands_along(open_assistant, small, state):
     assistant = await open_assistant(**small(env={"MY_TOKEN": "a-long-secret"}))
-    events = await chat(assistant, [{"daemon": True}, {"exit": "out of luck: a-long-secret"}])
+    events = await chat(assistant, [{"daemon": "meek"}, {"exit": "out of luck: a-long-secret"}])
     assert failure(events).code == pb.ERROR_CODE_ENGINE_UNAVAILABLE
     assert failure(events).message.endswith("exited with status 1: out of luck: [redacted]")
     assert not psutil.pid_exists(int(text(events)))

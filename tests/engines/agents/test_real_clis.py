@@ -46,9 +46,15 @@ def cli(request):
 @pytest.fixture
 def provider(cli):
     with Provider(Responses) as running:
-        # Claude Code uses parts of the API that are not public.
+        # Claude Code uses parts of the API that are not public, so it is checked afterwards.
         running.strict = cli.engine != "claude-code"
         yield running
+    for request in running.requests if not running.strict else []:
+        contents = [message["content"] for message in request.body["messages"]]
+        blocks = [block for content in contents if isinstance(content, list) for block in content]
+        called = {block["id"] for block in blocks if block["type"] == "tool_use"}
+        assert called == {b["tool_use_id"] for b in blocks if b["type"] == "tool_result"}
+        assert all(block.get("text", "?") for block in blocks)
 
 
 @pytest.fixture
@@ -99,7 +105,7 @@ def sent(provider):
 
 async def sleeping(state):
     def both():
-        return sum(process.name() == "sleep" for process in processes(state)) == 2
+        return sum(process.info["name"] == "sleep" for process in processes(state)) == 2
 
     await eventually(both, 90)
 
@@ -273,6 +279,27 @@ async def test_cancel_and_reset_end_a_shell_command(open_assistant, keys, cli, p
     await assistant.reset_session()
     assert completion(await turn).abort_reason == pb.ABORT_REASON_RESET
     assert (processes(state), folders(state), provider.refusals) == ([], [], [])
+
+
+@pytest.mark.parametrize("cli", CLIS[:2], ids=["claude-code", "codex"])
+async def test_a_cancel_at_any_event_leaves_the_session_usable(open_assistant, keys, cli, provider):
+    assistant = await open_assistant(**keys)
+    for last in ("started", "thinking", "text", "tool_call", "tool_answer", "tool_result"):
+        steps = {"thinking": [Thinking("Hm", Gate())], "text": ["So", Gate()]}
+        provider.script(steps.get(last, cli.shell("echo ran")), Gate())
+        async for event in assistant.chat(f"until {last}"):
+            if event.HasField(last):
+                await assistant.cancel()
+            elif event.tool_call.pending:
+                await assistant.answer_tool_call(event.tool_call.id, approve=True)
+        assert event.completion.abort_reason == pb.ABORT_REASON_USER
+        word = f"after {last}"
+        provider.respond = lambda request, word=word: word if word.encode() in request.raw else None
+        assert reply(await chat(assistant, word)) == word
+        assert f"until {last}" in sent(provider)
+        provider.respond = lambda request: None
+        provider.clear()
+    assert provider.refusals == []
 
 
 async def test_a_session_outlives_kill_9_and_is_rebuilt_if_lost(spawn, keys, cli, provider, state):

@@ -1,5 +1,6 @@
 """What the agent is told of earlier turns, and when its session is started afresh."""
 
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -7,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from golemd import v1 as pb
-from golemd_server.engines.agents import prompt
-from golemd_server.engines.contract import RefusedError
+from golemd_server.directory.load import load_directory
+from golemd_server.engines.agents import create_engine, prompt
+from golemd_server.engines.contract import EngineSetup, RefusedError
 from golemd_server.testing import ScriptedEngine
 from tests.engines.agents.observing import chat, facts, folders, none_left, reply
 from tests.harness.events import completion, eventually
@@ -158,6 +160,22 @@ async def test_a_reset_that_this_process_never_saw_is_made_good(open_assistant, 
     assert len(folders(state)) == 2
     await open_assistant(dir=directory, **small())
     await eventually(lambda: folders(state) == [Path(kept["cwd"]).parent])
+
+
+async def test_forgetting_twice_at_once_erases_everything(state, small, make_directory):
+    engine = create_engine(EngineSetup(load_directory(make_directory(**small()))))
+    await engine.start()
+    [root] = state.iterdir()
+    (root / ".DS_Store").touch()
+    for number in range(200):
+        (root / f"1-0/work/{number}").mkdir(parents=True)
+    assert await engine.remembered() == {"1-0"}
+
+    async def forget():
+        await engine.forget("1-0")
+        return (root / "1-0").exists()
+
+    assert await asyncio.gather(forget(), forget()) == [False, False]
 
 
 async def test_a_silent_reply_is_silent(open_assistant, small):

@@ -39,6 +39,7 @@ class AgentEngine(Engine):
         agent = self._config.agent
         self._pool = Pool(agent.max_processes or self._config.max_concurrent, agent.idle_seconds)
         self._secrets = self._find_secrets()
+        self._erasing = asyncio.Lock()
         self._program = ""
 
     async def start(self) -> None:
@@ -67,7 +68,9 @@ class AgentEngine(Engine):
 
     async def forget(self, conversation: str) -> None:
         await self._pool.discard(conversation)
-        await off_loop(erase, self._workspaces.of(conversation).folder)
+        # A reset and the periodic check may both get here, and neither may return early.
+        async with self._erasing:
+            await off_loop(erase, self._workspaces.of(conversation).folder)
 
     async def run(self, turn: Turn) -> Outcome:
         try:

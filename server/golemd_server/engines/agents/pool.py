@@ -30,7 +30,8 @@ class Pool:
         self._limit = limit
         self._idle_seconds = idle_seconds
         self._turns = asyncio.Semaphore(limit)
-        self._busy = 0
+        self._busy: dict[str, asyncio.Event] = {}
+        """Each is set when its turn gives the seat back."""
         self._idle: dict[str, tuple[Seat, asyncio.TimerHandle]] = {}
         """The longest idle first."""
         self._stopping: dict[str, asyncio.Task[None]] = {}
@@ -42,13 +43,13 @@ class Pool:
             await self._stopped(conversation)
             seat = self._take(conversation) or Seat()
             seat.keep = False
-            self._busy += 1
+            self._busy[conversation] = asyncio.Event()
             try:
                 if seat.agent is None:
                     await self._make_room()
                 yield seat
             finally:
-                self._busy -= 1
+                self._busy.pop(conversation).set()
                 if seat.keep:
                     loop = asyncio.get_running_loop()
                     timer = loop.call_later(self._idle_seconds, self._evict, conversation)
@@ -62,6 +63,8 @@ class Pool:
         await self._stopped(conversation)
 
     async def discard(self, conversation: str) -> None:
+        if given_back := self._busy.get(conversation):
+            await given_back.wait()
         self._evict(conversation)
         await self._stopped(conversation)
 
@@ -72,8 +75,8 @@ class Pool:
         await asyncio.gather(*map(self.discard, [*self._idle, *self._stopping]))
 
     async def _make_room(self) -> None:
-        while self._busy + len(self._idle) + len(self._stopping) > self._limit:
-            if self._busy + len(self._idle) > self._limit:
+        while len(self._busy) + len(self._idle) + len(self._stopping) > self._limit:
+            if len(self._busy) + len(self._idle) > self._limit:
                 self._evict(next(iter(self._idle)))
             else:
                 await asyncio.wait(self._stopping.values(), return_when=asyncio.FIRST_COMPLETED)

@@ -5,9 +5,7 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -114,7 +112,7 @@ class Workspaces:
         return Workspace(self.root / conversation, self.shared, self._instructions)
 
     def conversations(self) -> list[str]:
-        return [folder.name for folder in self.root.glob("*")]
+        return [folder.name for folder in self.root.glob("[!.]*")]
 
 
 def _instructions(directory: AssistantDirectory, project: str) -> str:
@@ -146,15 +144,14 @@ def write(path: Path, content: str | bytes) -> None:
 
 
 def erase(path: Path) -> None:
-    with suppress(FileNotFoundError):
-        if not stat.S_ISDIR(path.lstat().st_mode):
-            path.unlink()
-            return
-        try:
-            shutil.rmtree(path)
-        except PermissionError:
-            _unlock(path)
-            shutil.rmtree(path)
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        _unlock(path)
+        shutil.rmtree(path)
 
 
 def _unlock(folder: Path) -> None:
