@@ -10,7 +10,7 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 import uvloop
@@ -18,7 +18,12 @@ import uvloop
 from golemd_server import create_assistant, start_server
 from golemd_server.cli.logs import configure_logging
 from golemd_server.directory.contents import AssistantDirectory
+from golemd_server.directory.load import read_section
 from golemd_server.directory.server_config import AuthConfig
+from golemd_server.errors import SetupError
+
+if TYPE_CHECKING:
+    from golemd_server.web.door import WebDoor
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +36,10 @@ def serve(
         str,
         typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks one; or unix:PATH."),
     ] = "127.0.0.1:50051",
+    web: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Also serve the console, Connect and gRPC-Web."),
+    ] = None,
     health_listen: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="Also serve health here, with no TLS or token."),
@@ -50,10 +59,12 @@ def serve(
     as_json = log_format == "json" if log_format else not sys.stderr.isatty()
     configure_logging(logging.getLevelNamesMapping()[log_level.upper()], json=as_json)
     raise_open_file_limit()
-    uvloop.run(_serve(directory, listen, health_listen, metrics_listen))
+    uvloop.run(_serve(directory, listen, web, health_listen, metrics_listen))
 
 
-async def _serve(directory: Path, listen: str, health: str | None, metrics: str | None) -> None:
+async def _serve(
+    directory: Path, listen: str, web: str | None, health: str | None, metrics: str | None
+) -> None:
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
@@ -61,10 +72,11 @@ async def _serve(directory: Path, listen: str, health: str | None, metrics: str 
     assistant = create_assistant(directory)
     for warning in assistant.directory.warnings:
         log.warning("%s", warning)
+    doors = _web_doors(assistant.directory, web)
 
     # Starting can take minutes, when a model is downloaded, so a signal must cut it short.
     starting = asyncio.create_task(
-        start_server(assistant, listen, health_listen=health, metrics_listen=metrics)
+        start_server(assistant, listen, health_listen=health, metrics_listen=metrics, doors=doors)
     )
     first_signal = asyncio.create_task(signals.get())
     await asyncio.wait([starting, first_signal], return_when=asyncio.FIRST_COMPLETED)
@@ -80,6 +92,8 @@ async def _serve(directory: Path, listen: str, health: str | None, metrics: str 
     config = assistant.directory.config
     print(f"golemd is serving {config.name} ({config.engine}) on {server.address}")
     print(f"Try: {_grpcurl_line(server.address, assistant.directory)}")
+    for door in doors:
+        print(f"The console is on {door.url}")
     if server.health_address:
         print(f"Health is also on {server.health_address}")
     if server.metrics_address:
@@ -93,6 +107,24 @@ async def _serve(directory: Path, listen: str, health: str | None, metrics: str 
     if not draining.done():
         await server.stop(grace=0)
     await draining
+
+
+def _web_doors(directory: AssistantDirectory, listen: str | None) -> list["WebDoor"]:
+    """One door if the option or golem.yaml gives it an address. Otherwise none of it is loaded."""
+    optional_text: Any = str | None
+    given = (read_section(directory, optional_text, "gateway", key) for key in ("host", "port"))
+    if not (listen or any(given)):
+        return []
+    try:
+        from golemd_server.web.door import WebDoor
+    except ModuleNotFoundError:
+        remedy = "needs an extra: in your clone of golemd, run pip install '.[web]'"
+        if listen:
+            raise SetupError(f"--web {remedy}") from None
+        # A GolemBot directory is served as it is, whatever is installed.
+        log.warning("the web door stays closed, as golem.yaml's gateway %s", remedy)
+        return []
+    return [WebDoor(directory, listen)]
 
 
 def _grpcurl_line(address: str, directory: AssistantDirectory) -> str:
