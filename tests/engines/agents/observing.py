@@ -65,7 +65,7 @@ def folders(state):
 def processes(state):
     """Everything that runs with a HOME under this folder."""
     found = []
-    for process in psutil.process_iter(["name"]):
+    for process in psutil.process_iter(["name", "ppid"]):
         with suppress(psutil.Error):
             if process.environ().get("HOME", "").startswith(f"{state}/"):
                 found.append(process)

@@ -75,7 +75,7 @@ async def test_turns_wait_for_a_process_and_never_exceed_the_limit(open_assistan
 
     async def count_agents(key):
         await facts(assistant, session_key=key)
-        return len({process.pid for process in processes(state) if process.ppid() == os.getpid()})
+        return sum(process.info["ppid"] == os.getpid() for process in processes(state))
 
     assert max(await asyncio.gather(*map(count_agents, "abcdef"))) == 2
 

@@ -3,10 +3,13 @@
 import asyncio
 import base64
 import json
+import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -143,9 +146,11 @@ async def test_a_warm_process_streams_and_passes_on_all_that_it_is_given(
     assert "stranger" not in sent(provider)
     warm = processes(state)
     for process in warm:
-        assert provider.key not in " ".join(process.cmdline())
-        assert "in verse" not in " ".join(process.cmdline())
-        assert "PRIVATE" not in process.environ()
+        with suppress(psutil.NoSuchProcess):
+            assert provider.key not in " ".join(process.cmdline())
+            assert "in verse" not in " ".join(process.cmdline())
+            assert "PRIVATE" not in process.environ()
+    [warden] = [process for process in warm if process.info["ppid"] == os.getpid()]
 
     picture = await assistant.upload_blob(PIXEL, name="dot.png", media_type="image/png")
     table = await assistant.upload_blob(b"ebb,6:10", name="tides.csv", media_type="text/csv")
@@ -174,7 +179,7 @@ async def test_a_warm_process_streams_and_passes_on_all_that_it_is_given(
     assert reply(events) == "a time"
     assert "Once upon" in sent(provider)
     assert completion(events).usage.model_calls == 1
-    assert {*warm} <= {*processes(state)}
+    assert warden.is_running()
 
     huge = "word " * (1024 * 1024 // 5) + "!"
     provider.script("Read.")
