@@ -31,7 +31,7 @@ async def test_init_then_chat_watch_history_and_reset(tmp_path):
         assert assistant.directory.config.name == "helper"
     finally:
         await assistant.close()
-    with pytest.raises(RequestError, match="shutting down"):
+    with pytest.raises(RequestError, match="is closed"):
         await collect(assistant.chat("after close"))
 
 
@@ -64,6 +64,46 @@ async def test_closing_aborts_a_running_turn_for_its_reader(open_assistant):
     rest = await collect(stream)
     assert kinds(rest) == ["started", "completion"]
     assert rest[-1].completion.abort_reason == pb.ABORT_REASON_SHUTDOWN
+
+
+async def test_calls_and_hooks_still_work_while_it_closes(open_assistant):
+    ask = pb.ToolCall(id="c", actor=pb.ACTOR_APPROVER)
+    assistant = await open_assistant(ScriptedEngine([ask, "paid"]))
+    read_by_hook = []
+
+    async def hook(event):
+        read_by_hook.append((await assistant.history())[1].body)
+
+    assistant.on("completion", hook)
+    async for event in assistant.chat("hi"):
+        if event.tool_call.pending:
+            closing = asyncio.create_task(assistant.close(grace=60))
+            await asyncio.sleep(0)
+            assert await assistant.answer_tool_call("c", approve=True)
+    await closing
+    assert read_by_hook == ["paid"]
+
+
+@pytest.mark.one_store
+async def test_a_short_run_that_resets_leaves_no_erased_text(open_assistant):
+    assistant = await open_assistant()
+    await collect(assistant.chat("zebra-secret"))
+    await collect(assistant.chat(reset=True))
+    await assistant.close()
+    files = assistant.directory.state.iterdir()
+    assert not any(b"zebra-secret" in file.read_bytes() for file in files)
+
+
+@pytest.mark.one_store
+async def test_misuse_is_named(open_assistant):
+    with pytest.raises(TypeError, match="instance of Engine"):
+        create_assistant(".", ScriptedEngine)
+    for engine in (ScriptedEngine(), "worker"):
+        with pytest.raises(SetupError, match="would ignore"):
+            await open_assistant(engine, filter=str.upper)
+    assistant = await open_assistant()
+    with pytest.raises(SetupError, match="another event loop"):
+        await asyncio.to_thread(asyncio.run, assistant.history())
 
 
 def test_every_export_resolves():

@@ -145,7 +145,9 @@ def test_overrides_merge_deeply_and_are_not_expanded(load):
 
 
 def test_a_wrong_override_is_not_blamed_on_the_file(refusal):
-    assert refusal("timeout: 3", timeout=-1) == "override: timeout must be a number, over 0"
+    assert refusal("timeout: 3", timeout=-1) == (
+        "override: timeout must be a number, over 0, at most 1,000,000,000"
+    )
 
 
 def test_a_section_is_checked_only_when_it_is_read(load):

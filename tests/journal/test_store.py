@@ -11,9 +11,9 @@ from golemd import v1 as pb
 from golemd_server import RequestError, SetupError, StoreLockedError
 from golemd_server.errors import invalid
 from golemd_server.journal import migrations
-from tests.harness.events import completion, read_until, refused
+from tests.harness.events import completion, eventually, read_until, refused
 from tests.harness.servers import read_all
-from tests.provider import Gate
+from tests.provider import Call, Gate
 
 
 @pytest.mark.one_store
@@ -111,3 +111,21 @@ async def test_on_a_full_disk_nothing_uncommitted_is_delivered_and_room_heals_it
     end = completion(seen + rest)
     assert (end.status, end.text) == (pb.COMPLETION_STATUS_COMPLETED, "before after")
     assert not (await server.chat(session_key="other", request_id="r"))[0].replayed
+
+
+@pytest.mark.external
+@pytest.mark.one_store
+async def test_a_reply_too_large_for_the_room_left_fails_alone(spawn, provider):
+    provider.script(["kept", gate := Gate(), Call("t", {"words": "x" * 4_000_000})])
+    server = await spawn(**provider.config("anthropic"))
+    seen = await read_until(server.start_chat(tools=[{"name": "t"}]), "text")
+    _, most = resource.prlimit(server.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (2_000_000, most))
+    gate.release()
+
+    async def failed():
+        return (await server.history())[1].state == pb.MESSAGE_STATE_FAILED
+
+    await eventually(failed)
+    assert completion(await read_all(server.watch(turn_id=seen[0].turn_id))).text == "kept"
+    assert completion(await server.chat("small", session_key="other")).text == "small"

@@ -1,10 +1,12 @@
 """Prompts, leases and unprompted messages, over the bare stubs."""
 
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 
 from golemd import v1 as pb
+from golemd_server import limits
 from golemd_server.testing import ScriptedEngine
 from tests.harness.events import completion, eventually, kinds, read_until, refused
 from tests.harness.servers import read_all
@@ -194,6 +196,17 @@ async def test_unprompted_turns_stand_outside_the_queue_and_join_the_past_once_e
     await server.chat()
     assert pasts == [["engine", "sent"], ["engine", "sent", "", "patched"]]
     assert [m.body for m in (await server.history())[:4]] == ["hi", "engine", "patched", "sent"]
+
+
+async def test_open_replies_are_limited_for_a_session_and_a_lease(serve, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_REPLIES_PER_SESSION", 2)
+    monkeypatch.setattr(limits, "OPEN_REPLIES_PER_LEASE", 3)
+    worker = await BareWorker.start(await serve())
+    for key, holder in [("a", None), ("a", None), ("a", "session"), ("b", None), ("c", "lease")]:
+        with refused("RESOURCE_EXHAUSTED", "TOO_MANY_CALLS") if holder else nullcontext() as error:
+            await worker.open(session_key=key)
+        assert not holder or holder in error.message
+    await worker.send(session_key="a", body="a whole message still goes")
 
 
 async def test_an_unprompted_reply_times_out_too(serve):

@@ -1,6 +1,7 @@
 """Every way that a turn ends, and the last events of each."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -70,7 +71,10 @@ async def test_an_engine_error_keeps_the_text_and_says_when_to_retry(serve):
     assert completion(await server.chat("next")).text == "next"
 
 
-@pytest.mark.parametrize("error", [KeyError("secret"), asyncio.CancelledError(), SystemExit(1)])
+@pytest.mark.parametrize(
+    "error",
+    [KeyError("secret"), asyncio.CancelledError(), SystemExit(1), EngineError("no code", "secret")],
+)
 async def test_a_stray_exception_fails_the_turn_without_its_message(serve, error):
     async def explode(turn):
         raise error
@@ -79,6 +83,26 @@ async def test_a_stray_exception_fails_the_turn_without_its_message(serve, error
     assert events[-2].error.code == pb.ERROR_CODE_INTERNAL
     assert "secret" not in events[-2].error.message
     assert completion(events).status == pb.COMPLETION_STATUS_FAILED
+
+
+async def test_a_failed_task_group_is_not_taken_for_a_cancel(serve):
+    async def group_fails(turn):
+        async def child():
+            raise KeyError
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child())
+
+    async def group_fails_and_goes_on(turn):
+        with suppress(ExceptionGroup):
+            await group_fails(turn)
+
+    engine = ScriptedEngine(group_fails, [group_fails_and_goes_on, "on", asyncio.Event()])
+    server = await serve(engine)
+    assert completion(await server.chat()).status == pb.COMPLETION_STATUS_FAILED
+    await read_until(server.start_chat(), "text")
+    assert await server.cancel()
+    assert completion(await server.chat("next")).text == "next"
 
 
 async def test_a_timeout_aborts_with_an_error_and_counts_from_the_start_of_the_run(serve):
@@ -162,6 +186,18 @@ async def test_an_engine_that_ignores_its_cancel_cannot_write_or_overlap_the_nex
     await asyncio.gather(read_all(first), read_all(second))
     assert log == ["start first", "cancelled", "end first", "start second", "end second"]
     assert [message.body for message in await server.history()] == ["first", "x", "second", "x"]
+
+
+async def test_flush_returns_while_another_task_keeps_writing(serve):
+    async def start(turn):
+        turn.text("x")
+        flushing = asyncio.ensure_future(turn.flush())
+        while not flushing.done():
+            turn.text("x")
+            await asyncio.sleep(0)
+
+    events = await (await serve(ScriptedEngine(start))).chat()
+    assert completion(events).status == pb.COMPLETION_STATUS_COMPLETED
 
 
 async def test_odd_text_survives_in_every_field(serve):

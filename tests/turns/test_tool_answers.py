@@ -88,6 +88,25 @@ async def test_an_unanswered_call_ends_with_the_timeout(asking):
     assert not await answer(server, "risky", approve=True)
 
 
+async def test_one_approval_never_covers_a_second_call_with_its_id(serve):
+    call = pb.ToolCall(id="same", actor=pb.ACTOR_APPROVER)
+    server = await serve(ScriptedEngine([call, call, "ran unapproved"]))
+    await read_until(chat := server.start_chat(), "tool_call")
+    await answer(server, "same", approve=True)
+    assert kinds(await read_all(chat)) == ["tool_answer", "tool_result", "error", "completion"]
+
+
+async def test_a_call_that_the_engine_gave_up_on_is_pending_no_more(serve):
+    async def give_up(turn):
+        turn.ask(pb.ToolCall(id="c", actor=pb.ACTOR_CALLER))
+        turn.tool_result(pb.ToolResult(tool_call_id="c", is_error=True))
+
+    server = await serve(ScriptedEngine([give_up, asyncio.Event()]))
+    await read_until(server.start_chat(), "tool_result")
+    assert not await answer(server, "c", result="late")
+    assert not (await server.history())[1].parts[0].tool_call.pending
+
+
 async def test_a_huge_result_becomes_a_preview_and_a_blob(asking):
     server, call, answers = await asking()
     huge = "é" * 13_000_000

@@ -36,6 +36,9 @@ class Fold:
         self._body = bytearray()
         self._thought: list[str] = []  # The pieces of the last part, while it may grow.
         self._pending: dict[str, pb.ToolCall] = {}
+        # Each body offset that has parts, and the index of the first. A new body moves these
+        # and not the parts, so that it costs no more than its own length.
+        self._places: dict[int, int] = {}
 
     @property
     def body(self) -> str:
@@ -48,6 +51,11 @@ class Fold:
         reply.body = self.body
         if self._thought:
             reply.parts[-1].thinking.content = "".join(self._thought)
+        end = len(reply.parts)
+        for offset, first in reversed(self._places.items()):
+            for part in reply.parts[first:end]:
+                part.body_offset = offset
+            end = first
         return reply
 
     def apply(self, event: pb.StreamEvent) -> None:
@@ -66,6 +74,8 @@ class Fold:
             case "message":
                 reply.CopyFrom(event.message)
                 self._body = bytearray(event.message.body.encode())
+                for index, part in enumerate(reply.parts):
+                    self._places.setdefault(part.body_offset, index)
                 calls = (part.tool_call for part in reply.parts)
                 self._pending = {call.id: call for call in calls if call.pending}
             case "tool_call":
@@ -73,9 +83,9 @@ class Fold:
                 if call.pending:
                     self._pending[call.id] = call
             case "tool_answer":
-                if answered := self._pending.pop(event.tool_answer.tool_call_id, None):
-                    answered.pending = False
+                self._settle_call(event.tool_answer.tool_call_id)
             case "tool_result":
+                self._settle_call(event.tool_result.tool_call_id)
                 self._add(pb.Part(tool_result=event.tool_result))
             case "edit":
                 self._edit(event.edit)
@@ -84,19 +94,21 @@ class Fold:
             case "completion":
                 reply.state = state_after(event.completion)
                 reply.stop_reason = event.completion.stop_reason
-                while self._pending:
-                    self._pending.popitem()[1].pending = False
+                for call_id in list(self._pending):
+                    self._settle_call(call_id)
         reply.sequence = max(reply.sequence, event.sequence)
 
     def _think(self, content: str) -> None:
         parts = self._reply.parts
-        if not (
-            parts and parts[-1].HasField("thinking") and parts[-1].body_offset == len(self._body)
-        ):
+        if not (len(self._body) in self._places and parts[-1].HasField("thinking")):
             self._add(pb.Part(thinking=pb.Thinking()))
         if not self._thought:
             self._thought.append(parts[-1].thinking.content)
         self._thought.append(content)
+
+    def _settle_call(self, call_id: str) -> None:
+        if call := self._pending.pop(call_id, None):
+            call.pending = False
 
     def _settle_thought(self) -> None:
         if self._thought:
@@ -105,9 +117,9 @@ class Fold:
 
     def _add(self, part: pb.Part) -> pb.Part:
         self._settle_thought()
+        self._places.setdefault(len(self._body), len(self._reply.parts))
         added = self._reply.parts.add()
         added.CopyFrom(part)
-        added.body_offset = len(self._body)
         return added
 
     def _edit(self, edit: pb.Edit) -> None:
@@ -117,17 +129,16 @@ class Fold:
             case "set_body":
                 body = edit.set_body.encode()
                 self._body = bytearray(body)
-                for part in parts:
-                    part.body_offset = character_start(body, part.body_offset)
+                places, self._places = self._places, {}
+                for offset, first in places.items():
+                    self._places.setdefault(character_start(body, offset), first)
             case "add_part":
                 self._add(edit.add_part)
             case "replace_part":
-                part = parts[edit.replace_part.index]
-                offset = part.body_offset
-                part.CopyFrom(edit.replace_part.part)
-                part.body_offset = offset
+                parts[edit.replace_part.index].CopyFrom(edit.replace_part.part)
             case "clear_parts":
                 del parts[:]
+                self._places = {}
 
 
 def fold_reply(events: Iterable[pb.StreamEvent]) -> pb.Message:

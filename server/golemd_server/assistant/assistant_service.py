@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import TypeVar
 
 from golemd import v1 as pb
+from golemd_server import limits
 from golemd_server.assistant import checks, paging
 from golemd_server.assistant.runtime import Runtime
 from golemd_server.caller import Caller
@@ -135,7 +136,8 @@ class AssistantService:
         path = checks.path(first.session_key, caller)
         checks.size("name", first.name)
         checks.size("media_type", first.media_type)
-        media_type = first.media_type or mimetypes.guess_type(first.name)[0]
+        guess, compression = mimetypes.guess_type(first.name)
+        media_type = first.media_type or (None if compression else guess)
         blob = pb.Blob(
             id=new_id(), name=first.name, media_type=media_type or "application/octet-stream"
         )
@@ -164,6 +166,13 @@ class AssistantService:
         with self._one_off(request):
             return await self._in_time(self._runtime.engine.complete(request))
 
+    async def stream(self, request: pb.CompleteRequest) -> AsyncGenerator[pb.StreamEvent]:
+        """`complete` as events. Only the library offers it."""
+        with self._one_off(request):
+            async with aclosing(self._runtime.engine.stream(request)) as events:
+                async for event in events:
+                    yield event
+
     async def count_tokens(
         self, request: pb.CountTokensRequest, caller: Caller
     ) -> pb.CountTokensResponse:
@@ -181,6 +190,7 @@ class AssistantService:
         self, request: pb.ListSessionsRequest, caller: Caller
     ) -> pb.ListSessionsResponse:
         checks.enum(request, "state")
+        checks.size("key_prefix", request.key_prefix, limits.SESSION_KEY_BYTES)
         request.page_size = checks.page_size(request.page_size)
         if caller.session_prefix.startswith(request.key_prefix):
             request.key_prefix = caller.session_prefix

@@ -57,7 +57,8 @@ def json(field: str, value: str, limit: int) -> None:
     try:
         # JSON allows half a surrogate pair as an escape, and msgspec does not.
         _JSON.decode(_SURROGATE_ESCAPE.sub("0", value))
-        deep = value.count("[") + value.count("{") > limits.JSON_DEPTH and _too_deep(value)
+        # Anything longer is only ever stored as a blob.
+        deep = len(value) <= limits.MIB and _too_deep(value)
     except msgspec.DecodeError as error:
         raise invalid(field, f"is not valid: {error}") from None
     except RecursionError:
@@ -126,7 +127,7 @@ def unprompted(message: pb.Message, id_field: str) -> None:
         raise invalid(id_field, f"must not end in {opening.prompt_id('')!r}, as users' messages do")
     size("body", message.body, limits.MESSAGE_BYTES)
     size("type", message.type)
-    size("reply_to", message.reply_to, 2 * limits.ID_BYTES)
+    size("reply_to", message.reply_to)
     json("payload_json", message.payload_json, limits.PAYLOAD_BYTES)
     blob_ids(message.blob_ids)
 
@@ -199,5 +200,7 @@ def _tools(tools: Sequence[pb.Tool]) -> None:
 
 
 def _too_deep(valid_json: str) -> bool:
+    if valid_json.count("[") + valid_json.count("{") <= limits.JSON_DEPTH:
+        return False
     steps = (1 if bracket in "[{" else -1 for bracket in _NOT_A_BRACKET.sub("", valid_json))
     return max(accumulate(steps), default=0) > limits.JSON_DEPTH

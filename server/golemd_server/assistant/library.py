@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from golemd import v1 as pb
-from golemd_server.assistant import checks
 from golemd_server.assistant.assistant_service import AssistantService
 from golemd_server.assistant.runtime import Runtime
 from golemd_server.caller import Caller
@@ -18,7 +17,7 @@ from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.load import load_directory
 from golemd_server.directory.scaffold import init_directory
 from golemd_server.engines.contract import Engine, EngineSetup, Filter
-from golemd_server.journal.journal import shutting_down
+from golemd_server.errors import RequestError, SetupError
 from golemd_server.turns.hooks import Hook, Hooks
 from golemd_server.unicode import mend
 
@@ -46,6 +45,7 @@ class Assistant:
         self._engine, self._tools, self._filter = engine, tools, filter
         self._hooks = Hooks()
         self._started: tuple[Runtime, AssistantService] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
         self._lock = asyncio.Lock()
 
@@ -75,12 +75,15 @@ class Assistant:
     async def close(self, grace: float = 0) -> None:
         """Abort running turns after `grace` seconds. Queued ones run at the next start."""
         async with self._lock:
-            started, self._started, self._closed = self._started, None, True
-            if started:
+            self._closed = True
+            if self._started:
+                # Cancel, tool answers and hooks' own calls go on working until the end.
+                runtime = self._started[0]
                 try:
-                    await started[0].drain(grace)
+                    await runtime.drain(grace)
                 finally:
-                    await started[0].close()
+                    await runtime.close()
+                    self._started = None
 
     def on(self, kind: str, hook: Hook) -> Callable[[], None]:
         """Call a function with each event of this kind. Returns a function that stops that."""
@@ -160,8 +163,7 @@ class Assistant:
     async def stream(self, messages: Prompt, **fields: Any) -> AsyncGenerator[pb.StreamEvent]:
         """Like `complete`, as text and thinking events and then a completion."""
         request = pb.CompleteRequest(messages=_messages(messages), **_mended(**fields))
-        checks.one_off(request)
-        async with aclosing((await self.start()).engine.stream(request)) as events:
+        async with aclosing((await self._service()).stream(request)) as events:
             async for event in events:
                 yield event
 
@@ -171,19 +173,26 @@ class Assistant:
         return (await (await self._service()).count_tokens(request, _CALLER)).input_tokens
 
     async def _service(self) -> AssistantService:
-        return (self._started or await self._start(lambda _: None))[1]
+        return (await self._start(lambda _: None))[1]
 
     async def _start(self, prepare: Callable[[Runtime], None]) -> tuple[Runtime, AssistantService]:
-        async with self._lock:
-            if self._closed:
-                raise shutting_down()
-            if self._started:
-                prepare(self._started[0])
-            else:
-                setup = EngineSetup(self.directory, self._tools, self._filter)
-                runtime = await Runtime.start(setup, self._engine, self._hooks, prepare)
-                self._started = runtime, AssistantService(runtime)
-            return self._started
+        if not self._started:
+            async with self._lock:
+                if self._closed:
+                    raise RequestError(pb.ERROR_REASON_SHUTTING_DOWN, "the assistant is closed")
+                if not self._started:
+                    setup = EngineSetup(self.directory, self._tools, self._filter)
+                    runtime = await Runtime.start(setup, self._engine, self._hooks, prepare)
+                    self._started = runtime, AssistantService(runtime)
+                    self._loop = asyncio.get_running_loop()
+                    return self._started
+        if self._loop is not asyncio.get_running_loop():
+            raise SetupError(
+                "this assistant was started on another event loop: use one asyncio.run, or "
+                "`async with create_assistant(...)` inside each"
+            )
+        prepare(self._started[0])
+        return self._started
 
 
 def create_assistant(
@@ -203,6 +212,8 @@ def create_assistant(
     `engine` is a built-in engine's name, or an `Engine` of your own. `tools` are typed
     functions that the model may call, and `filter` may rewrite or refuse a user's message.
     """
+    if not isinstance(engine, str | Engine | None):
+        raise TypeError("engine must be a built-in engine's name, or an instance of Engine")
     overrides = {
         "engine": engine if isinstance(engine, str) else None,
         "model": model,

@@ -18,7 +18,6 @@ from golemd_server.journal.rows import new_id, session_path
 from golemd_server.replies import leases, patches, unprompted
 
 _DEFAULT_CAPACITY = 10
-_MAX_CAPACITY = 10_000
 
 
 class ReplyService:
@@ -58,7 +57,7 @@ class ReplyService:
         checks.required("lease_id", request.lease_id)
         if request.max_concurrent < 0:
             raise invalid("max_concurrent", "must not be negative")
-        capacity = min(request.max_concurrent or _DEFAULT_CAPACITY, _MAX_CAPACITY)
+        capacity = min(request.max_concurrent or _DEFAULT_CAPACITY, limits.WORKER_PROMPTS)
         return self._runtime.dispatcher.subscribe(caller, request.lease_id, capacity)
 
     async def open_reply(

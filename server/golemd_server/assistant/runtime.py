@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any
 
 from golemd import v1 as pb
@@ -45,6 +45,12 @@ class Runtime:
         self.engine = engine or (
             workers if self.config.engine == "worker" else create_engine(setup)
         )
+        if (engine or self.engine is workers) and (
+            setup.tools or setup.filter or self.config.filter
+        ):
+            raise SetupError(
+                f"the {self.engine_name} engine would ignore `tools` and `filter`: remove them"
+            )
         self.scheduler = Scheduler(self.journal, self.config, self.engine, workers)
         self.recovery = Recovery(self.journal, self.scheduler)
         self.eraser = erasure.Eraser(self.journal)
@@ -65,16 +71,17 @@ class Runtime:
             # The store comes first, so that a second process is refused before it loads a model.
             database = await open_database(setup.directory)
             stack.push_async_callback(database.close)
-            stack.push_async_callback(hooks.close)
+            with _as_setup_error():
+                await migrate(database)
             hooks.load(setup.directory)
             runtime = cls(database, setup, engine)
             hook_feed.attach(hooks, runtime.journal, runtime.scheduler)
             stack.push_async_callback(runtime.engine.close)
             await runtime.engine.start()
             stack.push_async_callback(runtime._stop_work)
+            stack.push_async_callback(hooks.close)  # First, since a hook may call the assistant.
             prepare(runtime)
-            try:
-                await migrate(database)
+            with _as_setup_error():
                 if database.shared:
                     peers = Peers(
                         runtime.journal, runtime.scheduler, runtime.recovery, runtime.dispatcher
@@ -82,8 +89,6 @@ class Runtime:
                     runtime.spawn(peers.run())
                     runtime.every_second(peers.poll)
                 await runtime.recovery.start()
-            except (DatabaseDownError, RequestError) as error:
-                raise SetupError(f"cannot write to the journal: {error}") from error
             runtime.spawn(runtime.dispatcher.run())
             runtime.every_second(runtime.recovery.renew)
             runtime.every_second(runtime._keep_order)
@@ -142,6 +147,8 @@ class Runtime:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        with suppress(RequestError, TimeoutError):  # A short run must not leave erased text behind.
+            await asyncio.wait_for(self.eraser.sweep_due(), _LAST_COMMIT_SECONDS)
         await self.journal.close()
         await self.scheduler.close()
 
@@ -168,6 +175,14 @@ class Runtime:
         ):
             return shutting_down()
         return None
+
+
+@contextmanager
+def _as_setup_error() -> Iterator[None]:
+    try:
+        yield
+    except (DatabaseDownError, RequestError) as error:
+        raise SetupError(f"cannot write to the journal: {error}") from error
 
 
 async def open_database(directory: AssistantDirectory) -> Database:

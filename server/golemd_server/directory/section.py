@@ -4,8 +4,8 @@ from typing import Annotated
 
 import msgspec
 
-Positive = Annotated[int, msgspec.Meta(gt=0)]
-Seconds = Annotated[float, msgspec.Meta(gt=0)]
+Positive = Annotated[int, msgspec.Meta(gt=0, le=1_000_000_000)]
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=1_000_000_000)]
 
 
 class Section(msgspec.Struct, rename="camel", kw_only=True):

@@ -36,7 +36,10 @@ class Turn(Protocol):
         """Add to the model's reasoning."""
 
     def tool_call(self, call: pb.ToolCall) -> pb.ToolCall:
-        """Report a call that the engine runs unasked. Returns it as it is stored."""
+        """Report a call that the engine runs unasked. Returns it as it is stored.
+
+        Each call of a turn needs an id of its own.
+        """
 
     def tool_result(self, result: pb.ToolResult) -> pb.ToolResult:
         """Report a result. Returns it as it is stored: a large one becomes a preview."""
@@ -63,8 +66,8 @@ class Turn(Protocol):
     async def flush(self) -> None:
         """Wait until all that was reported is on disk. Do so before any side effect."""
 
-    def pace(self) -> Awaitable[None] | None:
-        """Call after each read of a stream, and await the result if there is one.
+    def pace(self) -> Awaitable[None]:
+        """Await this after each read of a stream that gave output.
 
         It holds the engine back while the store is behind or the server is busy. Stop
         reading meanwhile: tokens then gather in the socket and cost less each.
@@ -75,6 +78,9 @@ class Turn(Protocol):
 
     async def blob(self, blob_id: str) -> tuple[pb.Blob, bytes]:
         """Read one of the session's blobs."""
+
+    def add_blob(self, name: str, media_type: str, data: bytes) -> pb.Blob:
+        """Store a blob of the session, which `blob` can read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +147,7 @@ def _no_model() -> RequestError:
 
 
 class RefusedError(Exception):
-    """Raise this from a filter to end the turn REFUSED."""
+    """Raise this from a filter or an engine to end the turn REFUSED."""
 
 
 Filter = Callable[[str], str | Awaitable[str]]

@@ -23,10 +23,10 @@ T = TypeVar("T")
 
 OWNER_LEASE_SECONDS = 10
 _GROUP_WRITES = 512
-_RETRY_SECONDS = 0.2
+RETRY_SECONDS = 0.2
 _CLOSE_SECONDS = 3
 # A disk counts as having room again once this much fits.
-_BALLAST = 256 * limits.KIB
+ROOM_BYTES = 256 * limits.KIB
 
 
 class _Write(NamedTuple):
@@ -99,7 +99,7 @@ class Journal:
             except RequestError as error:
                 if error.reason != pb.ERROR_REASON_STORE_UNAVAILABLE:
                     raise
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def register(self, group: Group, ballast: bytes | None = None) -> None:
         """Take or renew the lease under which this process owns turns."""
@@ -202,13 +202,13 @@ class Journal:
     async def _recover(self) -> None:
         while self.outage and not self._closed:
             try:
-                for ballast in (bytes(_BALLAST), None):
+                for ballast in (bytes(ROOM_BYTES), None):
                     async with self.database.transaction() as transaction:
                         now = await transaction.lock([])
                         await self.register(Group(transaction, self.owner, now), ballast)
                 self._set_outage(None)
             except (DatabaseDownError, DeadlockError):
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(RETRY_SECONDS)
 
 
 def unavailable(cause: str) -> RequestError:

@@ -21,7 +21,7 @@ def lock_store(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise StoreLockedError(
                 f"another process is using the assistant in {folder.parent}: "
-                "talk to that one, or stop it first"
+                "talk to that one, or stop it (or close the assistant that this one has open)"
             ) from None
         (folder / ADDRESS_FILE).unlink(missing_ok=True)
         yield

@@ -3,7 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from golemd import v1 as pb
 from golemd_server import limits
@@ -19,7 +21,7 @@ class Bookmark(NamedTuple):
 
     path: str
     update_time: float
-    id: int
+    id: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 _SHOWN_TURNS = 1000

@@ -140,7 +140,7 @@ def _connect(path: Path) -> sqlite3.Connection:
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = ON;
             PRAGMA secure_delete = ON;
-            PRAGMA cache_size = -16000;
+            PRAGMA cache_size = -4000;
             PRAGMA journal_size_limit = 16000000;
             """
         )

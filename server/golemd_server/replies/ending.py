@@ -61,9 +61,10 @@ def timed_out(turn: TurnRow) -> Ending:
 async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
     entries = await session.entries(turn)
     await session.compact(turn, entries)
+    reply = reading.fold(entries).message()
     appended = len(session.events)
     if not ending.by_worker:
-        for event in _loose_ends(entries):
+        for event in _loose_ends(entries, reply):
             session.append(turn, event)
 
     *before, last = ending.last_events()
@@ -77,7 +78,7 @@ async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
         last.completion.usage.duration.FromMicroseconds(int(seconds * 1e6))
     session.append(turn, last)
     # Only live readers get the text from here. The journal holds it once, in the events.
-    last.completion.text = reading.fold(entries).body
+    last.completion.text = reply.body
     session.event_bytes += turn.body_bytes
 
     if turn.place is None and not _only_resets(entries):
@@ -90,27 +91,20 @@ def _only_resets(entries: Sequence[Entry]) -> bool:
     return all(isinstance(entry, pb.StreamEvent) and entry.HasField("reset") for entry in entries)
 
 
-def _loose_ends(entries: Sequence[Entry]) -> Iterator[pb.StreamEvent]:
+def _loose_ends(entries: Sequence[Entry], reply: pb.Message) -> Iterator[pb.StreamEvent]:
     """Close the tool calls and steps that are still open, so that nothing shows as running."""
-    calls: dict[str, None] = {}
-    steps: dict[str, str] = {}
-    for event in (entry for entry in entries if isinstance(entry, pb.StreamEvent)):
-        match event.WhichOneof("event"):
-            case "tool_call":
-                calls[event.tool_call.id] = None
-            case "tool_result":
-                calls.pop(event.tool_result.tool_call_id, None)
-            case "edit" if event.edit.clear_parts:
-                calls.clear()
-            case "edit":
-                calls.pop(event.edit.replace_part.part.tool_result.tool_call_id, None)
-            case "process" if event.process.ended:
-                steps.pop(event.process.id, None)
-            case "process":
-                steps[event.process.id] = event.process.name
+    calls = {part.tool_call.id: None for part in reply.parts if part.HasField("tool_call")}
+    for part in reply.parts:
+        calls.pop(part.tool_result.tool_call_id, None)
+    steps = {
+        entry.process.id: entry.process
+        for entry in entries
+        if isinstance(entry, pb.StreamEvent) and entry.HasField("process")
+    }
     for call_id in calls:
         content = "The turn ended before this call returned. It may or may not have run."
         result = pb.ToolResult(tool_call_id=call_id, content=content, is_error=True)
         yield pb.StreamEvent(tool_result=result)
-    for step_id, name in steps.items():
-        yield pb.StreamEvent(process=pb.Process(id=step_id, name=name, ended=True))
+    for step in steps.values():
+        if not step.ended:
+            yield pb.StreamEvent(process=pb.Process(id=step.id, name=step.name, ended=True))

@@ -3,6 +3,7 @@
 from copy import copy
 
 from golemd import v1 as pb
+from golemd_server import limits
 from golemd_server.caller import trace_id_of
 from golemd_server.errors import RequestError
 from golemd_server.journal import blobs
@@ -28,6 +29,8 @@ async def speak(
             )
         return pb.OUTCOME_DUPLICATE
     await blobs.require(session, message.blob_ids)
+    if message.state == pb.MESSAGE_STATE_STREAMING:
+        await _require_room(session, lease_id)
 
     now = session.group.now
     turn = session.open_turn(
@@ -49,3 +52,18 @@ async def speak(
     if message.state != pb.MESSAGE_STATE_STREAMING:
         await ending.end(session, turn, ending.Ending(pb.COMPLETION_STATUS_COMPLETED))
     return pb.OUTCOME_CREATED
+
+
+async def _require_room(session: LockedSession, lease_id: str) -> None:
+    [(of_lease,)] = await session.group.transaction.fetch(
+        "SELECT count(*) FROM turns WHERE end_sequence IS NULL AND lease_id = $1 AND NOT prompted",
+        lease_id,
+    )
+    of_session = sum(not turn.prompted for turn in session.open.values())
+    for holder, count, limit in (
+        ("lease", of_lease, limits.OPEN_REPLIES_PER_LEASE),
+        ("session", of_session, limits.OPEN_REPLIES_PER_SESSION),
+    ):
+        if count >= limit:
+            message = f"the {holder} already has {limit:,} unprompted replies open: finish some"
+            raise RequestError(pb.ERROR_REASON_TOO_MANY_CALLS, message)

@@ -11,7 +11,7 @@ from golemd import v1 as pb
 from golemd_server import limits
 from golemd_server.errors import EngineError, RequestError
 from golemd_server.journal.group import LockedSession
-from golemd_server.journal.journal import Journal
+from golemd_server.journal.journal import RETRY_SECONDS, ROOM_BYTES, Journal
 from golemd_server.journal.rows import TurnRow
 from golemd_server.replies import ending, writing
 from golemd_server.replies.ending import Ending
@@ -19,7 +19,7 @@ from golemd_server.replies.writing import Item
 from golemd_server.unicode import clip
 
 _BACKLOG_CHARACTERS = 256 * limits.KIB
-_RETRY_SECONDS = 0.2
+_LARGE_TRIES = 3
 _NOT_STORED = ending.failed(EngineError(pb.ERROR_CODE_INTERNAL, "the reply could not be stored"))
 
 
@@ -36,9 +36,15 @@ class Writer:
         self._backlog = 0
         self._ending: Ending | None = None
         self._taken = 0
+        self._covered = 0  # How many waiters the write in flight will satisfy.
+        self._tries = 0
         self._busy = False
         self._closed = False
         self._waiters: list[asyncio.Future[None]] = []
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
 
     @property
     def backed_up(self) -> bool:
@@ -106,6 +112,8 @@ class Writer:
         self._seal()
         items, how = self._items[:], self._ending
         self._taken = len(items)
+        self._tries += 1
+        self._covered = len(self._waiters)
         try:
             writing.check(turn, items)
         except RequestError as refusal:
@@ -120,25 +128,41 @@ class Writer:
     def _written(self, commit: asyncio.Future[LockedSession | None]) -> None:
         match commit.exception():
             case RequestError(reason=pb.ERROR_REASON_STORE_UNAVAILABLE):
-                commit.get_loop().call_later(_RETRY_SECONDS, self._submit)
+                # A write that outgrows the disk's last room would stop everyone's, again and again.
+                if self._tries >= _LARGE_TRIES and sum(map(_size, self._items)) > ROOM_BYTES:
+                    self._give_up()
+                commit.get_loop().call_later(RETRY_SECONDS, self._submit)
             case None if session := commit.result():
                 self.sequence = session.row.sequence
+                self._tries = 0
                 del self._items[: self._taken]
                 self._backlog = sum(map(len, self._pieces))
                 if self._position not in session.open:
                     self.close()
                 elif self._items or self._pieces or self._ending:
+                    self._release(self._covered)
                     self._submit()
                 else:
+                    self._release(len(self._waiters))
                     self._busy = False
-                    while self._waiters:
-                        if not (waiter := self._waiters.pop()).done():
-                            waiter.set_result(None)
             case None | RequestError():
                 self.close()
             case _ if self._ending is not _NOT_STORED:
-                self._items, self._pieces, self._ending = [], [], _NOT_STORED
+                self._give_up()
                 self._submit()
+
+    def _release(self, count: int) -> None:
+        for waiter in self._waiters[:count]:
+            if not waiter.done():
+                waiter.set_result(None)
+        del self._waiters[:count]
+
+    def _give_up(self) -> None:
+        self._items, self._pieces, self._ending = [], [], _NOT_STORED
+
+
+def _size(item: Item) -> int:
+    return item.ByteSize() if isinstance(item, pb.StreamEvent | pb.Usage) else len(item.data)
 
 
 async def _write_what_fits(session: LockedSession, turn: TurnRow, items: list[Item]) -> None:

@@ -63,15 +63,14 @@ def _count(turn: TurnRow, event: pb.StreamEvent) -> int:
             turn.part_count += turn.thinking_at != turn.body_bytes
             turn.thinking_at = turn.body_bytes
             return span
-        case "tool_call" | "tool_result":
-            turn.part_count += 1
-            turn.thinking_at = None
-            if event.tool_call.pending:
-                call = event.tool_call
-                turn.set_pending_calls(turn.pending_calls | {call.id: call.actor})
-        case "tool_answer":
+        case "tool_call" | "tool_result" | "tool_answer" as kind:
+            if kind != "tool_answer":
+                turn.part_count += 1
+                turn.thinking_at = None
             pending = turn.pending_calls
-            del pending[event.tool_answer.tool_call_id]
+            if event.tool_call.pending:
+                pending[event.tool_call.id] = event.tool_call.actor
+            pending.pop(event.tool_answer.tool_call_id or event.tool_result.tool_call_id, None)
             turn.set_pending_calls(pending)
         case "edit":
             _count_edit(turn, event.edit)

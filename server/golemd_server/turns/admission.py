@@ -76,11 +76,7 @@ async def admit(
     return Admitted(turn)
 
 
-async def cancel(
-    request: pb.CancelRequest,
-    session: LockedSession,
-    reason: pb.AbortReason.ValueType = pb.ABORT_REASON_USER,
-) -> bool:
+async def cancel(request: pb.CancelRequest, session: LockedSession) -> bool:
     if request.turn_id:
         turn = await session.find_turn("id", request.turn_id)
         if turn is None:
@@ -89,7 +85,7 @@ async def cancel(
     else:
         # The first in line is the running turn, or the one that is about to run.
         turns = _in_line(session)[: None if request.include_queued else 1]
-    await _abort(session, turns, reason)
+    await _abort(session, turns, pb.ABORT_REASON_USER)
     return bool(turns)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from golemd import v1 as pb
 from golemd_server import limits
-from golemd_server.engines.contract import Engine, Outcome
+from golemd_server.engines.contract import Engine, Outcome, RefusedError
 from golemd_server.errors import EngineError
 from golemd_server.journal import blobs, history, rows
 from golemd_server.journal.feed import Reader
@@ -42,6 +42,9 @@ class RunningTurn:
         self.conversation = session.row.conversation
         self.request, self.accepted = opening.request, opening.accepted
         self.deadline = asyncio.get_running_loop().time() + (row.deadline or 0) - session.group.now
+        self.interrupted = False
+        """Whether golemd has cancelled the engine's task."""
+        self._call_ids: set[str] = set()
         self._journal = journal
         self._pace = pace
         self._session, self._row = session.row, row
@@ -52,12 +55,9 @@ class RunningTurn:
 
     async def run(self, engine: Engine) -> None:
         try:
-            how = self._ending(await engine.run(self) or Outcome())
-        except EngineError as error:
-            how = ending.failed(error)
+            how = await self._ending_of(engine)
         except BaseException as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
+            if self.interrupted:
                 raise
             # The text of a stray exception may hold anything, so only the log gets it.
             ids = {"tenant": self.tenant, "session_key": self.session_key, "turn_id": self.id}
@@ -106,11 +106,16 @@ class RunningTurn:
         return self._spawn(self._journal.patiently(wait))
 
     def process(self, process: pb.Process) -> None:
-        self._show(pb.StreamEvent(process=process))
+        step = pb.Process(
+            id=clip(process.id, limits.ID_BYTES),
+            name=clip(process.name, limits.ID_BYTES),
+            ended=process.ended,
+        )
+        self._show(pb.StreamEvent(process=step))
 
     def warning(self, message: str) -> None:
         warning = pb.Warning(message=clip(mend(message), limits.NOTICE_BYTES))
-        self._silence.unseen(pb.StreamEvent(warning=warning))
+        self._writer.add(pb.StreamEvent(warning=warning))
 
     def record(self, kind: str, data: bytes) -> None:
         self._silence.unseen(Record(kind, data))
@@ -121,8 +126,10 @@ class RunningTurn:
     async def flush(self) -> None:
         await self._writer.flush()
 
-    def pace(self) -> Awaitable[None] | None:
-        return self._writer.flush() if self._writer.backed_up else self._pace.tick(self)
+    def pace(self) -> Awaitable[None]:
+        if self._writer.backed_up or self._writer.closed:
+            return self._writer.flush()
+        return self._pace.tick(self)
 
     async def past(self, after: int = 0) -> AsyncIterator[PastTurn]:
         async def read() -> tuple[list[PastTurn], bool]:
@@ -148,7 +155,18 @@ class RunningTurn:
         await self.flush()  # It may be one that this turn has just spilled.
         return await self._journal.patiently(read)
 
-    def _ending(self, outcome: Outcome) -> Ending:
+    def add_blob(self, name: str, media_type: str, data: bytes) -> pb.Blob:
+        blob = pb.Blob(id=rows.new_id(), name=name, media_type=media_type, size=len(data))
+        self._writer.add(overflow.Spill(blob, data))
+        return copy(blob)
+
+    async def _ending_of(self, engine: Engine) -> Ending:
+        try:
+            outcome = await engine.run(self) or Outcome()
+        except EngineError as error:
+            return ending.failed(error)
+        except RefusedError:
+            outcome = Outcome("refusal", refused=True)
         stop_reason = clip(mend(outcome.stop_reason), limits.ID_BYTES)
         if outcome.refused:
             return Ending(pb.COMPLETION_STATUS_REFUSED, stop_reason=stop_reason)
@@ -175,6 +193,10 @@ class RunningTurn:
         stored.actor, stored.pending = actor, actor != pb.ACTOR_NOBODY
         stored.id = clip(call.id, limits.ID_BYTES) or rows.new_id()
         stored.name = clip(call.name, limits.ID_BYTES)
+        stored.toolset = clip(call.toolset, limits.ID_BYTES)
+        if stored.id in self._call_ids:  # The first call's approval would count for this one.
+            raise EngineError(pb.ERROR_CODE_INTERNAL, "the engine gave two tool calls one id")
+        self._call_ids.add(stored.id)
         self._show(*overflow.spill(stored), event)
         self._pace.streams.discard(self)
         return copy(stored)

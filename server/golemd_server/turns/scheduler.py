@@ -47,7 +47,8 @@ class HeldTurn:
 
     def interrupt(self) -> None:
         # Only once: a second cancel would cut the engine's clean-up short.
-        if self.task and not self.task.cancelling():
+        if self.running and self.task and not self.running.interrupted:
+            self.running.interrupted = True
             self.task.cancel()
 
 

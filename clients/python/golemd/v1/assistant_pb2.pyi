@@ -40,7 +40,9 @@ class _OnBusyEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     """Cancels the running and queued turns, and runs now."""
 
 class OnBusy(_OnBusy, metaclass=_OnBusyEnumTypeWrapper):
-    """What a Chat does when its session has an unfinished turn."""
+    """What a Chat does when its session has a running or queued turn. Workers' unprompted
+    replies do not count.
+    """
 
 ON_BUSY_UNSPECIFIED: OnBusy.ValueType  # 0
 """The same as ON_BUSY_ENQUEUE."""
@@ -237,7 +239,7 @@ Global___WatchRequest: typing_extensions.TypeAlias = WatchRequest
 
 @typing.final
 class CancelRequest(google.protobuf.message.Message):
-    """Which turns to stop."""
+    """Which turns to stop. A worker's unprompted reply is stopped only by its `turn_id`."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -300,7 +302,7 @@ Global___ResetSessionRequest: typing_extensions.TypeAlias = ResetSessionRequest
 @typing.final
 class ResetSessionResponse(google.protobuf.message.Message):
     """The session's content is erased. What stays is its last sequence and, for a week, each
-    turn's ids, request hash and textless completion.
+    turn's ids, request hash and textless completion, `stop_reason` included.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

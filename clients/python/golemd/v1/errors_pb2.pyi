@@ -139,7 +139,7 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_FORBIDDEN: _ErrorReason.ValueType  # 9
     """PERMISSION_DENIED: the token's role or session scope does not allow this call."""
     ERROR_REASON_TOO_MANY_CALLS: _ErrorReason.ValueType  # 10
-    """RESOURCE_EXHAUSTED: too many streams or one-off calls are open. Retry later."""
+    """RESOURCE_EXHAUSTED: too many streams, one-off calls or replies are open. Retry later."""
     ERROR_REASON_UNSUPPORTED: _ErrorReason.ValueType  # 11
     """FAILED_PRECONDITION: the configured engine cannot do this."""
     ERROR_REASON_MODEL_FAILED: _ErrorReason.ValueType  # 12
@@ -186,7 +186,7 @@ ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 8
 ERROR_REASON_FORBIDDEN: ErrorReason.ValueType  # 9
 """PERMISSION_DENIED: the token's role or session scope does not allow this call."""
 ERROR_REASON_TOO_MANY_CALLS: ErrorReason.ValueType  # 10
-"""RESOURCE_EXHAUSTED: too many streams or one-off calls are open. Retry later."""
+"""RESOURCE_EXHAUSTED: too many streams, one-off calls or replies are open. Retry later."""
 ERROR_REASON_UNSUPPORTED: ErrorReason.ValueType  # 11
 """FAILED_PRECONDITION: the configured engine cannot do this."""
 ERROR_REASON_MODEL_FAILED: ErrorReason.ValueType  # 12

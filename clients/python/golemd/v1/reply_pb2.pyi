@@ -207,7 +207,7 @@ class SubscribeRequest(google.protobuf.message.Message):
     lease_id: builtins.str
     """The lease that will own them."""
     max_concurrent: builtins.int
-    """The most unfinished prompts that this worker takes: 10 if 0, and never over 10,000."""
+    """The most unfinished prompts that this worker takes: 10 if 0, and never over 3,000."""
     def __init__(
         self,
         *,
@@ -446,7 +446,9 @@ Global___ReplyName: typing_extensions.TypeAlias = ReplyName
 
 @typing.final
 class OpenReplyRequest(google.protobuf.message.Message):
-    """Starts an unprompted reply. Like any turn, it is aborted after `timeout`."""
+    """Starts an unprompted reply. Like any turn, it is aborted after `timeout`. A session may
+    have 100 open, and a lease 1,000.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -23,7 +23,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What a Chat does when its session has an unfinished turn.
+// What a Chat does when its session has a running or queued turn. Workers' unprompted
+// replies do not count.
 type OnBusy int32
 
 const (
@@ -433,7 +434,7 @@ func (x *WatchRequest) GetTurnId() string {
 	return ""
 }
 
-// Which turns to stop.
+// Which turns to stop. A worker's unprompted reply is stopped only by its `turn_id`.
 type CancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The session.
@@ -590,7 +591,7 @@ func (x *ResetSessionRequest) GetSessionKey() string {
 }
 
 // The session's content is erased. What stays is its last sequence and, for a week, each
-// turn's ids, request hash and textless completion.
+// turn's ids, request hash and textless completion, `stop_reason` included.
 type ResetSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

@@ -169,7 +169,7 @@ const (
 	ErrorReason_ERROR_REASON_UNAUTHENTICATED ErrorReason = 8
 	// PERMISSION_DENIED: the token's role or session scope does not allow this call.
 	ErrorReason_ERROR_REASON_FORBIDDEN ErrorReason = 9
-	// RESOURCE_EXHAUSTED: too many streams or one-off calls are open. Retry later.
+	// RESOURCE_EXHAUSTED: too many streams, one-off calls or replies are open. Retry later.
 	ErrorReason_ERROR_REASON_TOO_MANY_CALLS ErrorReason = 10
 	// FAILED_PRECONDITION: the configured engine cannot do this.
 	ErrorReason_ERROR_REASON_UNSUPPORTED ErrorReason = 11

@@ -430,7 +430,7 @@ type SubscribeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The lease that will own them.
 	LeaseId string `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
-	// The most unfinished prompts that this worker takes: 10 if 0, and never over 10,000.
+	// The most unfinished prompts that this worker takes: 10 if 0, and never over 3,000.
 	MaxConcurrent int32 `protobuf:"varint,2,opt,name=max_concurrent,json=maxConcurrent,proto3" json:"max_concurrent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1022,7 +1022,8 @@ func (x *ReplyName) GetReplyId() string {
 	return ""
 }
 
-// Starts an unprompted reply. Like any turn, it is aborted after `timeout`.
+// Starts an unprompted reply. Like any turn, it is aborted after `timeout`. A session may
+// have 100 open, and a lease 1,000.
 type OpenReplyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The lease that will own it.

@@ -170,7 +170,7 @@ export const WatchRequestSchema: GenMessage<WatchRequest> = /*@__PURE__*/
   messageDesc(file_golemd_v1_assistant, 1);
 
 /**
- * Which turns to stop.
+ * Which turns to stop. A worker's unprompted reply is stopped only by its `turn_id`.
  *
  * @generated from message golemd.v1.CancelRequest
  */
@@ -248,7 +248,7 @@ export const ResetSessionRequestSchema: GenMessage<ResetSessionRequest> = /*@__P
 
 /**
  * The session's content is erased. What stays is its last sequence and, for a week, each
- * turn's ids, request hash and textless completion.
+ * turn's ids, request hash and textless completion, `stop_reason` included.
  *
  * @generated from message golemd.v1.ResetSessionResponse
  */
@@ -1141,7 +1141,8 @@ export const SkillSchema: GenMessage<Skill> = /*@__PURE__*/
   messageDesc(file_golemd_v1_assistant, 26);
 
 /**
- * What a Chat does when its session has an unfinished turn.
+ * What a Chat does when its session has a running or queued turn. Workers' unprompted
+ * replies do not count.
  *
  * @generated from enum golemd.v1.OnBusy
  */

@@ -296,7 +296,7 @@ export enum ErrorReason {
   FORBIDDEN = 9,
 
   /**
-   * RESOURCE_EXHAUSTED: too many streams or one-off calls are open. Retry later.
+   * RESOURCE_EXHAUSTED: too many streams, one-off calls or replies are open. Retry later.
    *
    * @generated from enum value: ERROR_REASON_TOO_MANY_CALLS = 10;
    */

@@ -205,7 +205,7 @@ export type SubscribeRequest = Message<"golemd.v1.SubscribeRequest"> & {
   leaseId: string;
 
   /**
-   * The most unfinished prompts that this worker takes: 10 if 0, and never over 10,000.
+   * The most unfinished prompts that this worker takes: 10 if 0, and never over 3,000.
    *
    * @generated from field: int32 max_concurrent = 2;
    */
@@ -502,7 +502,8 @@ export const ReplyNameSchema: GenMessage<ReplyName> = /*@__PURE__*/
   messageDesc(file_golemd_v1_reply, 14);
 
 /**
- * Starts an unprompted reply. Like any turn, it is aborted after `timeout`.
+ * Starts an unprompted reply. Like any turn, it is aborted after `timeout`. A session may
+ * have 100 open, and a lease 1,000.
  *
  * @generated from message golemd.v1.OpenReplyRequest
  */
