@@ -22,7 +22,9 @@ from golemd_server.journal.migrations import migrate
 from golemd_server.journal.postgres_pool import Pool
 
 _READERS = 4
-_STATEMENT_SECONDS = 15
+_READ_SECONDS = 15
+# Well within the owner's lease, so that a connection that went silent is replaced in time.
+_WRITE_SECONDS = 6
 _RETRY_SECONDS = 0.2
 _NOTICE_BYTES = 7900
 # By default PostgreSQL has room for some 6,400 locks, for all its connections together.
@@ -31,6 +33,8 @@ _MOST_LOCKS = 512
 _SETTINGS = """
     -- A plan made while a table was empty would scan it whole once it is large.
     SET enable_seqscan = off;
+    -- Only a plain index scan retires dead entries, and each ended turn leaves one in open_turns.
+    SET enable_bitmapscan = off;
     SET jit = off;
     SET tcp_keepalives_idle = 60;
     SELECT set_config('synchronous_commit', 'on', false)
@@ -107,8 +111,8 @@ class Postgres:
         self._name = secrets.token_hex(8)
         self._commits = 0
         self._channel = ""
-        self._writers = Pool(self._connect, 1)
-        self._readers = Pool(self._connect, _READERS)
+        self._writers = Pool(partial(self._connect, _WRITE_SECONDS), 1)
+        self._readers = Pool(partial(self._connect, _READ_SECONDS), _READERS)
         self._listening: asyncio.Task[None] | None = None
 
     @classmethod
@@ -176,13 +180,13 @@ class Postgres:
         self._writers.close()
         self._readers.close()
 
-    async def _connect(self) -> "asyncpg.Connection[Any]":
+    async def _connect(self, statement_seconds: float) -> "asyncpg.Connection[Any]":
         if self._url.count("@") != min(urlsplit(self._url).netloc.count("@"), 1):
             raise ValueError  # A piece of the password would be taken for the host or the port.
         settings = {"application_name": "golemd"}
         try:
             raw = await asyncpg.connect(
-                self._url, timeout=5, command_timeout=_STATEMENT_SECONDS, server_settings=settings
+                self._url, timeout=5, command_timeout=statement_seconds, server_settings=settings
             )
         except asyncpg.PostgresError as error:
             raise DatabaseDownError(str(error)) from None
@@ -211,7 +215,7 @@ class Postgres:
                 for notice in notices:
                     hear(notice)
 
-        pool = Pool(self._connect, 1)
+        pool = Pool(partial(self._connect, _WRITE_SECONDS), 1)
         for attempt in count():
             try:
                 async with pool.connection() as raw:

@@ -21,6 +21,10 @@ from golemd_server.journal.rows import TurnRow
 from golemd_server.replies import leases
 from golemd_server.turns.subscription import Subscription
 
+# A subquery, since a join could be planned as a walk over every session.
+_SESSION = "(SELECT {} FROM sessions WHERE id = session_id)"
+_WAITING = f"for_worker AND lease_id IS NULL AND {_SESSION.format('tenant')} = ANY($1)"
+
 
 class Dispatcher:
     def __init__(self, journal: Journal) -> None:
@@ -132,9 +136,7 @@ class Dispatcher:
         if not tenants:
             return
         async with self.journal.read() as connection:
-            waiting = await _open_turns(
-                connection, "for_worker AND lease_id IS NULL AND tenant = ANY($1)", tenants
-            )
+            waiting = await _open_turns(connection, _WAITING, tenants)
         offers = []
         for path, turn in waiting:
             peers = self.subscriptions.get(rows.split_path(path)[0], {})
@@ -183,7 +185,7 @@ async def _open_turns(
     connection: Connection, condition: str, value: object
 ) -> list[tuple[str, TurnRow]]:
     found = await connection.fetch(
-        f"SELECT path, {rows.TURN_COLUMNS} FROM turns JOIN sessions ON sessions.id = session_id"
+        f"SELECT {_SESSION.format('path')}, {rows.TURN_COLUMNS} FROM turns"
         f" WHERE end_sequence IS NULL AND {condition} ORDER BY start_time",
         value,
     )

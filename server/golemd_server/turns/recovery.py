@@ -25,8 +25,9 @@ _WORKER_LOST = ending.failed(
     EngineError(pb.ERROR_CODE_WORKER_LOST, "the worker's lease ended", retryable=True),
     stop_reason="agent_lost",
 )
+# A subquery, since a join could be planned as a walk over every session.
 _ORPHANS = """
-    SELECT DISTINCT path FROM turns JOIN sessions ON sessions.id = session_id
+    SELECT (SELECT path FROM sessions WHERE id = session_id) FROM turns
     WHERE end_sequence IS NULL AND (
         (prompted AND (owner IS NULL OR owner NOT IN (SELECT id FROM owners)))
         OR (lease_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM leases WHERE id = lease_id))

@@ -1,0 +1,1 @@
+"""Three replicas on one PostgreSQL, hit by seeded faults while clients use them."""
