@@ -64,7 +64,7 @@ _COMMITS = """
     DELETE FROM golemd_commits WHERE time < now() - interval '30 days'
 """
 # Assistants in other schemas of the same database have channels of their own.
-_CHANNEL = "SELECT 'golemd' || 'golemd_commits'::regclass::oid"
+_CHANNEL = "SELECT 'golemd' || md5(current_schema())"
 _MARK = """
     WITH marked AS (
         INSERT INTO golemd_commits VALUES ($1, $2, now())
@@ -94,6 +94,7 @@ class _Connection:
         await self.raw.executemany(sql, rows)
 
     async def lock(self, names: Collection[str]) -> float:
+        # Everyone shares key 0, so whoever takes it alone has locked every name.
         if len(names) > _MOST_LOCKS:
             return float(await self.raw.fetchval(_LOCK_ALL))
         return float(await self.raw.fetchval(_LOCK_EACH, [0, *sorted(map(_lock_key, names))]))
@@ -125,7 +126,7 @@ class Postgres:
                 await raw.execute(_EVICT_FROZEN)  # If this role may not, it must fail now.
                 await raw.execute(_COMMITS)
                 database._channel = await raw.fetchval(_CHANNEL)
-            await migrate(database)
+            await migrate(database)  # Here, where PostgreSQL's errors can be explained.
         except SetupError:
             await database.close()
             raise
