@@ -7,7 +7,7 @@ from playwright.async_api import expect
 from golemd import v1 as pb
 from golemd_server import EngineError
 from golemd_server.testing import ScriptedEngine
-from tests.harness.events import read_until
+from tests.harness.events import eventually, read_until
 from tests.harness.proxy import Proxy
 
 pytestmark = pytest.mark.external
@@ -17,6 +17,12 @@ HOSTILE = """\
 
 ![secret](URL/b) [click](javascript:window.ran=1) [data](data:text/html,x) [here](#session=x)
 """
+HOLDS_A_SLOT = "navigator.locks.query().then(({ held }) => held.length > 0)"
+# Headless Chromium never hides a tab.
+SET_HIDDEN = """(value) => {
+  Object.defineProperty(document, "hidden", { value, configurable: true });
+  document.dispatchEvent(new Event("visibilitychange"));
+}"""
 
 
 def asks(name, arguments="{}"):
@@ -59,6 +65,30 @@ async def test_more_tabs_than_connections_all_follow_and_can_still_stop(serve_we
     await opened[0].button("Stop").click()
     for tab in opened:
         await expect(tab.messages.get_by_text("Stopped.", exact=True)).to_be_visible()
+
+
+async def test_a_hidden_tab_holds_no_stream_and_catches_up_when_shown(serve_web, tabs):
+    server = await serve_web(maxStreamsPerTenant=1)
+    for number in range(50):
+        await server.chat(str(number))
+    tab = await tabs.open(server.url)
+    await expect(tab.texts).to_have_count(50)
+    await eventually(lambda: tab.page.evaluate(HOLDS_A_SLOT))
+    await tab.page.evaluate(SET_HIDDEN, True)
+
+    async def chat_is_admitted():
+        return (await server.call("Chat", {"message": "meanwhile"}))[0] == 200
+
+    async def slot_is_free():
+        return not await tab.page.evaluate(HOLDS_A_SLOT)
+
+    await eventually(slot_is_free)
+    await eventually(chat_is_admitted)
+    await tab.page.evaluate(SET_HIDDEN, False)
+    await expect(tab.texts).to_have_text([*map(str, range(1, 50)), "meanwhile"])
+    await expect(tab.texts.last).to_be_in_viewport()
+    await tab.button("Show earlier messages").click()
+    await expect(tab.texts).to_have_count(51)
 
 
 async def test_tool_calls_are_approved_and_denied_from_the_keyboard(serve_web, tabs):

@@ -1,9 +1,10 @@
 /** The box to write in. A draft stays in it until the server has stored it. */
 
-import { newRequestId } from "golemd/browser";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { Code, newRequestId } from "golemd/browser";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { focusComposer, type OpenSession, useSession } from "./context.js";
 import { Icon } from "./icons.js";
+import { hasStatus } from "./problems.js";
 
 /** Sending the same draft again repeats its request id, so that it cannot run twice. */
 interface Draft {
@@ -13,7 +14,11 @@ interface Draft {
   blobIds: string[];
 }
 
-export function Composer(props: { name: string; runningTurnId: string | undefined }) {
+export function Composer(props: {
+  name: string;
+  runningTurnId: string | undefined;
+  onSent: () => void;
+}) {
   const session = useSession();
   const { client, sessionKey, attempt } = session;
   const [text, setText] = useState(() => sessionStorage.getItem(`draft:${sessionKey}`) ?? "");
@@ -24,9 +29,14 @@ export function Composer(props: { name: string; runningTurnId: string | undefine
   const isBlank = !text.trim() && files.length === 0;
 
   useEffect(focusComposer, []);
-  useEffect(() => {
-    if (text) sessionStorage.setItem(`draft:${sessionKey}`, text);
-    else sessionStorage.removeItem(`draft:${sessionKey}`);
+  // Not useEffect, which waits for a frame that a reload may never draw.
+  useLayoutEffect(() => {
+    sessionStorage.removeItem(`draft:${sessionKey}`);
+    try {
+      if (text) sessionStorage.setItem(`draft:${sessionKey}`, text);
+    } catch {
+      // Past the browser's quota, the draft is only in the box.
+    }
   }, [sessionKey, text]);
 
   async function submit(event: Event) {
@@ -39,8 +49,12 @@ export function Composer(props: { name: string; runningTurnId: string | undefine
     setSending(true);
     focusComposer();
     await attempt(async () => {
-      await send(session, draft);
+      await send(session, draft).catch((error) => {
+        if (!hasStatus(error, Code.Unavailable)) unsure.current = undefined;
+        throw error;
+      });
       unsure.current = undefined;
+      props.onSent();
       // What was typed or attached meanwhile belongs to the next message.
       setText((now) => (now.startsWith(text) ? now.slice(text.length) : now));
       setFiles((now) => now.filter((file) => !files.includes(file)));
@@ -112,7 +126,11 @@ export function Composer(props: { name: string; runningTurnId: string | undefine
         dir="auto"
         value={text}
         onInput={(event) => setText(event.currentTarget.value)}
-        onPaste={(event) => attach(event.clipboardData?.files, event)}
+        onPaste={(event) => {
+          // A word processor puts a picture of its text on the clipboard too.
+          const pasted = event.clipboardData;
+          if (!pasted?.getData("text/plain")) attach(pasted?.files, event);
+        }}
         onKeyDown={(event) => {
           if (event.key === "Enter" && !event.shiftKey && !event.isComposing) submit(event);
         }}

@@ -19,6 +19,7 @@ export function Session(props: {
   const { client, sessionKey, onRefused } = props;
   const { conversation, error } = useConversation(client, sessionKey);
   const [failure, setFailure] = useState<unknown>();
+  const [sentCount, setSentCount] = useState(0);
   const confirmation = useRef<HTMLDialogElement>(null);
   const problem = failure ?? error;
 
@@ -58,13 +59,17 @@ export function Session(props: {
             Reset
           </button>
         </header>
-        <Transcript conversation={conversation} name={props.name} />
+        <Transcript conversation={conversation} name={props.name} sentCount={sentCount} />
         <div class="bottom">
           <p class="problem" role="alert">
             {problem ? describe(problem) : ""}
             {!failure && error?.transient ? " Trying again…" : ""}
           </p>
-          <Composer name={props.name} runningTurnId={firstOpenTurn(conversation)} />
+          <Composer
+            name={props.name}
+            runningTurnId={firstOpenTurn(conversation)}
+            onSent={() => setSentCount((count) => count + 1)}
+          />
         </div>
         <dialog ref={confirmation} aria-labelledby="reset-title">
           <h2 id="reset-title">Reset this session?</h2>

@@ -20,6 +20,7 @@ export function ToolCall(props: {
   let state = props.isTyping ? "running" : "unfinished";
   if (call.pending) state = asks ? "needs approval" : "waiting for the caller";
   if (result) state = result.isError ? "failed" : "done";
+  if (result?.isError && call.actor === pb.Actor.APPROVER) state = "denied or failed";
 
   return (
     <details class={asks ? "tool asks" : "tool"} open={asks}>
@@ -38,7 +39,9 @@ function Approval({ call, turnId }: { call: pb.ToolCall; turnId: string }) {
   const { client, sessionKey, attempt } = useSession();
   const [reason, setReason] = useState("");
 
-  function answer(approve: boolean) {
+  function answer(click: MouseEvent, approve: boolean) {
+    // The next call's button may appear in the same place between the two of a double click.
+    if (click.detail > 1) return;
     focusComposer();
     attempt(() => client.answerToolCall(sessionKey, call.id, { turnId, approve, reason }));
   }
@@ -47,14 +50,14 @@ function Approval({ call, turnId }: { call: pb.ToolCall; turnId: string }) {
     <fieldset class="actions" aria-label={`Run ${call.name}?`}>
       <input
         aria-label="Reason"
-        placeholder="Reason (optional)"
+        placeholder="Reason, if any"
         value={reason}
         onInput={(event) => setReason(event.currentTarget.value)}
       />
-      <button type="button" onClick={() => answer(false)}>
+      <button type="button" onClick={(click) => answer(click, false)}>
         Deny
       </button>
-      <button type="button" class="primary" onClick={() => answer(true)}>
+      <button type="button" class="primary" onClick={(click) => answer(click, true)}>
         Approve
       </button>
     </fieldset>

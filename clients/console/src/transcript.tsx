@@ -11,7 +11,12 @@ import { Reply } from "./reply.js";
 const PAGE_SIZE = 100;
 const NEAR_END_PX = 60;
 
-export function Transcript(props: { conversation: Conversation | undefined; name: string }) {
+export function Transcript(props: {
+  conversation: Conversation | undefined;
+  name: string;
+  /** Each message that the reader sends brings them back to the end. */
+  sentCount: number;
+}) {
   const { conversation, name } = props;
   const [count, setCount] = useState(PAGE_SIZE);
   const box = useRef<HTMLElement>(null);
@@ -20,9 +25,19 @@ export function Transcript(props: { conversation: Conversation | undefined; name
   // A reply shows its own tool calls, each at its place in the text.
   const all = [...(conversation?.messages.values() ?? [])].filter((m) => m.type !== "tool-call");
 
-  useLayoutEffect(() => {
+  function keepAtEnd() {
     if (box.current && isAtEnd.current) box.current.scrollTop = box.current.scrollHeight;
-  });
+  }
+
+  useLayoutEffect(() => {
+    isAtEnd.current = true;
+  }, [props.sentCount]);
+  useLayoutEffect(keepAtEnd);
+  useLayoutEffect(() => {
+    const sizes = new ResizeObserver(keepAtEnd);
+    if (box.current) sizes.observe(box.current);
+    return () => sizes.disconnect();
+  }, []);
 
   function noteScroll() {
     if (!box.current) return;

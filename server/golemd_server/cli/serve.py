@@ -1,7 +1,6 @@
 """`golemd serve`."""
 
 import asyncio
-import gc
 import logging
 import re
 import resource
@@ -17,6 +16,7 @@ import uvloop
 
 from golemd_server import create_assistant, start_server
 from golemd_server.cli.logs import configure_logging
+from golemd_server.cli.tuning import tune_started_process
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.load import read_section
 from golemd_server.directory.server_config import AuthConfig
@@ -87,8 +87,7 @@ async def _serve(
         return
     server = starting.result()
 
-    # What start-up allocated lives as long as the process: spare the collector from scanning it.
-    gc.freeze()
+    tune_started_process()
     config = assistant.directory.config
     print(f"golemd is serving {config.name} ({config.engine}) on {server.address}")
     print(f"Try: {_grpcurl_line(server.address, assistant.directory)}")

@@ -65,6 +65,7 @@ class WebDoor:
             http="h11",
             ws="none",
             lifespan="off",
+            workers=1,
             log_config=None,
             log_level="error",
             access_log=False,
