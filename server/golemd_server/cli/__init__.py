@@ -12,7 +12,7 @@ import typer
 from golemd_server.errors import GolemError
 
 # Each names a module of this package, and in it the function that is the command.
-COMMANDS = ("init", "serve", "chat", "doctor", "backup", "copy")
+COMMANDS = ("init", "serve", "chat", "gateway", "doctor", "backup", "copy")
 
 
 def main() -> None:

@@ -7,24 +7,29 @@ import signal
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import grpc
 import typer
 import uvloop
 
 from golemd import CallError, Client
-from golemd.connection import DEFAULT_ADDRESS, ConnectionOptions, Tls
+from golemd.connection import DEFAULT_ADDRESS, ConnectionOptions
 from golemd_server import limits
+from golemd_server.cli.connecting import (
+    AddressOption,
+    CaOption,
+    CertOption,
+    KeyOption,
+    TlsOption,
+    TokenOption,
+    credentials,
+    explained,
+    file_option,
+)
 from golemd_server.cli.dialogue import INTERRUPTED, Dialogue
 from golemd_server.cli.holder import client_token, holder_of
 from golemd_server.cli.logs import configure_logging
-from golemd_server.cli.printable import printable
 from golemd_server.errors import GolemError, too_large
-
-
-def _file(*names: str, help: str) -> Any:
-    return typer.Option(*names, exists=True, dir_okay=False, metavar="FILE", help=help)
 
 
 def chat(
@@ -38,23 +43,19 @@ def chat(
             "--dir", "-d", metavar="DIR", help="Use the server of this directory, or be it."
         ),
     ] = None,
-    address: Annotated[
-        str | None, typer.Option("--address", "-a", metavar="HOST:PORT", help="Use this server.")
-    ] = None,
+    address: AddressOption = None,
     session: Annotated[
         str, typer.Option("--session", "-s", metavar="KEY", help="The session.")
     ] = "default",
     reset: Annotated[bool, typer.Option("--reset", help="Erase the session first.")] = False,
     attach: Annotated[
-        list[Path] | None, _file("--attach", "-f", help="Attach a file. May be repeated.")
+        list[Path] | None, file_option("--attach", "-f", help="Attach a file. May be repeated.")
     ] = None,
-    token: Annotated[
-        str | None, typer.Option(envvar="GOLEMD_TOKEN", metavar="TEXT", help="The bearer token.")
-    ] = None,
-    tls: Annotated[bool, typer.Option("--tls", help="Connect with TLS.")] = False,
-    ca: Annotated[Path | None, _file(help="Use TLS, and trust this authority.")] = None,
-    cert: Annotated[Path | None, _file(help="Use TLS, with this client certificate.")] = None,
-    key: Annotated[Path | None, _file(help="The key of that certificate.")] = None,
+    token: TokenOption = None,
+    tls: TlsOption = False,
+    ca: CaOption = None,
+    cert: CertOption = None,
+    key: KeyOption = None,
 ) -> None:
     """Talk to an assistant: one message, standard input, or a conversation.
 
@@ -72,7 +73,7 @@ def chat(
         token = token or client_token(directory)
     server = holder_of(directory) if directory else nullcontext(address or DEFAULT_ADDRESS)
     options = ConnectionOptions(
-        api_key=token, tls=_credentials(tls, ca, cert, key), connect_timeout=1
+        api_key=token, tls=credentials(tls, ca, cert, key), connect_timeout=1
     )
     message = _message(words)
     if message is not None and not (message.strip() or attach or reset):
@@ -110,7 +111,7 @@ async def _chat(
             if reset:
                 await dialogue.send("", blob_ids, reset=True)
         except CallError as error:
-            raise GolemError(_explained(error, address)) from None
+            raise GolemError(explained(error, address)) from None
         from golemd_server.cli.interactive import converse
 
         about = f"{assistant.name} ({assistant.model or assistant.engine}), session {session}"
@@ -162,15 +163,6 @@ def _standard_input() -> str:
         raise GolemError("standard input is not UTF-8 text: send a file with --attach") from None
 
 
-def _credentials(tls: bool, ca: Path | None, cert: Path | None, key: Path | None) -> Tls:
-    if bool(cert) != bool(key):
-        raise typer.BadParameter("--cert and --key go together")
-    if not (ca or cert):
-        return tls
-    pems = [file.read_bytes() if file else None for file in (ca, key, cert)]
-    return grpc.ssl_channel_credentials(*pems)
-
-
 def _client(address: str, options: ConnectionOptions) -> Client:
     if address.startswith("unix:"):
         options["tls"] = False  # The server never uses it there.
@@ -178,14 +170,3 @@ def _client(address: str, options: ConnectionOptions) -> Client:
         return Client(address, **options)
     except ValueError as error:
         raise GolemError(str(error)) from None
-
-
-def _explained(error: CallError, address: str) -> str:
-    message = printable(error.message)
-    if error.status is grpc.StatusCode.UNAUTHENTICATED:
-        return f"{message} (give a token with --token or GOLEMD_TOKEN)"
-    if error.status is grpc.StatusCode.UNAVAILABLE and not error.reason:
-        return (
-            f"cannot reach a server at {address} (does it run, and need --tls or --ca?): {message}"
-        )
-    return message
