@@ -3,10 +3,13 @@
 Each takes golem.yaml's keys. Give `dir` to use a directory again, as it is unless keys are given.
 """
 
+import asyncio
 import itertools
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
+import asyncpg
 import pytest
 
 from golemd_server import Engine, create_assistant, start_server
@@ -27,6 +30,25 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def new_schema(postgres):
+    """Gives the URL of an empty schema, which is far quicker to make than a database."""
+    url, numbers = postgres.create_database(), itertools.count(1)
+
+    async def create(name):
+        connection = await asyncpg.connect(url)
+        await connection.execute(f"CREATE SCHEMA {name}")
+        await connection.close()
+
+    def make():
+        name = f"test{next(numbers)}"
+        with ThreadPoolExecutor() as thread:  # The caller may be on an event loop.
+            thread.submit(asyncio.run, create(name)).result()
+        return f"{url}&search_path={name}"
+
+    return make
+
+
 @pytest.fixture
 def store():
     """conftest.py runs the behavioural tests a second time, with "postgres" here."""
@@ -36,7 +58,7 @@ def store():
 @pytest.fixture
 def make_directory(tmp_path, store, request):
     numbers = itertools.count(1)
-    databases = defaultdict(lambda: request.getfixturevalue("postgres").create_database())
+    databases = defaultdict(lambda: request.getfixturevalue("new_schema")())
 
     def make(dir=None, **keys):
         directory = dir or tmp_path / f"assistant{next(numbers)}"

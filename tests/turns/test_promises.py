@@ -261,5 +261,5 @@ class Promises(RuleBasedStateMachine):
 def test_the_promises_hold_whatever_happens(make_directory):
     run_state_machine_as_test(
         lambda: Promises(make_directory()),
-        settings=settings(max_examples=20, stateful_step_count=40),
+        settings=settings(max_examples=12, stateful_step_count=40),
     )

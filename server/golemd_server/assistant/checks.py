@@ -30,6 +30,7 @@ def session_key(key: str, caller: Caller) -> str:
         raise RequestError(
             pb.ERROR_REASON_FORBIDDEN,
             f"this token may use only session keys that begin with {caller.session_prefix!r}",
+            session_prefix=caller.session_prefix,
         )
     return key
 
