@@ -134,6 +134,7 @@ async def test_requests_are_taken_as_people_and_programs_send_them(serve_web):
     assert (await server.call("GetAssistant", b"", headers=JSON))[1][0]["name"] == "test"
     zipped, headers = gzip.compress(b'{"sessionKey": "s"}'), JSON | {"content-encoding": "gzip"}
     assert (await server.call("GetSession", zipped, headers=headers))[0] == 200
+    assert (await server.call("Chat", gzip.compress(saved), headers=headers))[0] == 200
 
 
 async def test_what_is_no_call_says_how_to_make_one(serve_web, http, caplog):

@@ -68,7 +68,8 @@ class Guard:
     def _foreign_host(self, scope: Scope, headers: Mapping[str, str]) -> str | None:
         """A site can point its own name at 127.0.0.1, and its pages then count as ours."""
         # 0.0.0.0 takes in loopback, and with `auth: none` nothing else stands in the way there.
-        if self._local or (not self._authenticates and Address(*scope["server"]).local):
+        reached = Address(scope["server"][0].removeprefix("::ffff:"), 0)
+        if self._local or (reached.local and not self._authenticates):
             name = _name(headers.get("host", ""))
             if not (Address(name, 0).local or name in self._names):
                 return f"the Host {name!r} is not this machine"

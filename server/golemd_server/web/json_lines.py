@@ -31,7 +31,8 @@ async def call_with_json(api: App, scope: Scope, receive: Receive, send: Send) -
     if b"content-length" not in headers:
         return await refuse(send, 411, "invalid_argument", "send a body with a Content-Length")
     headers[b"content-type"] = b"application/connect+json"
-    prefix = _PREFIX.pack(0, min(int(headers[b"content-length"]), 2**32 - 1))
+    encoding = headers[b"connect-content-encoding"] = headers.get(b"content-encoding", b"identity")
+    prefix = _PREFIX.pack(encoding != b"identity", min(int(headers[b"content-length"]), 2**32 - 1))
 
     async def receive_prefixed() -> Event:
         nonlocal prefix
