@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -91,6 +92,18 @@ async def test_if_a_draft_cannot_be_edited_only_the_whole_reply_is_posted_anew(l
     gate.set()
     await bot.finish()
     assert bot.chat.history == [("post", "Hel"), ("post", "Hello, world")]
+
+
+async def test_a_typing_sign_that_will_not_be_cancelled_does_not_hold_the_answer(launch, gate):
+    class Stubborn(MemoryChannel):
+        async def typing(self, message):
+            gate.set()
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+
+    bot = await launch([gate, "Hello"], chat=Stubborn)
+    await bot.chat.say("hi")
+    await bot.chat.shows("Hello")
 
 
 async def test_long_replies_keep_their_order(launch):

@@ -61,9 +61,18 @@ class _Reply:
 
     async def _show_typing(self) -> None:
         while not self._job.delivery.optional:
-            with suppress(ChannelError):
-                await self._job.adapter.typing(self._job.delivery.message)
+            # In a task of its own, as an HTTP library may swallow a cancellation, and the answer
+            # waits for this loop to end.
+            call = asyncio.create_task(self._type_once())
+            try:
+                await asyncio.shield(call)
+            finally:
+                call.cancel()
             await asyncio.sleep(_TYPING_SECONDS)
+
+    async def _type_once(self) -> None:
+        with suppress(ChannelError):
+            await self._job.adapter.typing(self._job.delivery.message)
 
     async def _show_drafts(self) -> None:
         job = self._job

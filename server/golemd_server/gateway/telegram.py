@@ -58,9 +58,9 @@ class TelegramAdapter(ChannelAdapter):
         self._polling = asyncio.create_task(self._poll(on_message))
 
     async def stop(self) -> None:
-        if self._polling is not None:
-            self._polling.cancel()
-            await asyncio.wait([self._polling])
+        # Until it ends, in case the HTTP library swallows a cancellation.
+        while self._polling is not None and self._polling.cancel():
+            await asyncio.wait([self._polling], timeout=1)
         await self._opened.aclose()
 
     async def reply(self, message: ChannelMessage, text: str) -> str:
