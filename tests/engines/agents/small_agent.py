@@ -79,6 +79,7 @@ class Agent:
                 self.say(f"{os.getpid()} ")
             case {"wait": "cancel"}:
                 self.read()
+                self.say("still on its way " * 20_000)
                 return {"result": {"stopReason": "cancelled"}}
             case {"wait": "for ever"}:
                 while True:

@@ -22,7 +22,7 @@ from tests.engines.agents.observing import (
     processes,
     reply,
 )
-from tests.harness.events import completion, read_until, text
+from tests.harness.events import completion, eventually, read_until, text
 
 RUNNING = {"update": "tool_call", "toolCallId": "1", "title": "sh", "status": "in_progress"}
 STUCK = [{"daemon": "meek"}, RUNNING, {"wait": "for ever"}]
@@ -160,11 +160,13 @@ async def test_a_crash_fails_the_turn_and_takes_its_commands_along(open_assistan
     assert (await facts(assistant))["warnings"] == []
 
 
-async def test_a_process_that_died_while_idle_is_replaced(open_assistant, small, state):
+async def test_a_process_that_died_while_idle_is_replaced(open_assistant, small):
     assistant = await open_assistant(**small())
     first = await facts(assistant)
-    psutil.Process(first["pid"]).kill()
-    await none_left(state)
+    agent = psutil.Process(first["pid"])
+    its_warden = agent.ppid()
+    agent.kill()
+    await eventually(lambda: not psutil.pid_exists(its_warden))
     assert (await facts(assistant))["session"] == first["session"]
 
 

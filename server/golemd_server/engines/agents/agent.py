@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -160,8 +159,14 @@ class Agent(ABC):
     def secret_variables(self) -> tuple[str, ...]:
         return self.key_variables(self.launch.model)
 
-    def _pace(self) -> Awaitable[None] | None:
-        return self.report.turn.pace() if self.report else None
+    async def _pace(self) -> None:
+        try:
+            if self.report:
+                await self.report.turn.pace()
+        except asyncio.CancelledError:
+            # A turn that has ended raises this, but the process's reader outlives its turns.
+            if (reader := asyncio.current_task()) and reader.cancelling():
+                raise
 
 
 def safe_name(name: str) -> str:

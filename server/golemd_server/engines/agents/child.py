@@ -40,10 +40,10 @@ class Child:
         self,
         title: str,
         receive: Callable[[Json], None],
-        pace: Callable[[], Awaitable[None] | None],
+        pace: Callable[[], Awaitable[None]],
     ) -> None:
-        self.failure: EngineError | None = None
-        """Why the process is of no more use."""
+        self.usable = True
+        self._failure: EngineError | None = None
         self._title, self._receive, self._pace = title, receive, pace
         self._expected: dict[Hashable, asyncio.Future[Json | None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -98,10 +98,10 @@ class Child:
         waiting = self._expected[key] = asyncio.Future[Json | None]()
 
         async def wait() -> Json:
-            answer = None if self.failure and not waiting.done() else await waiting
+            answer = None if self._failure and not waiting.done() else await waiting
             if answer is None:
-                assert self.failure
-                raise self.failure
+                assert self._failure
+                raise self._failure
             return answer
 
         try:
@@ -121,7 +121,7 @@ class Child:
 
     def fail(self, error: EngineError) -> None:
         """Make every exchange raise this, now and later. The first failure stands."""
-        self.failure = self.failure or error
+        self.usable, self._failure = False, self._failure or error
         for waiting in self._expected.values():
             if not waiting.done():
                 waiting.set_result(None)
@@ -193,8 +193,9 @@ class Child:
                 message = json.loads(line.decode(errors="replace"))
             except ValueError:
                 continue  # A banner, or a stray line of a log.
-            if isinstance(message, dict) and not self.failure:
+            if isinstance(message, dict) and not self._failure:
                 self._receive(message)
+        self.usable = False  # Already, as finding out why takes a moment.
         # The warden holds both pipes too, so they end when it does.
         await asyncio.wait([errors], timeout=1)
         status = await asyncio.to_thread(self._warden.wait) if self._warden else 0
@@ -213,5 +214,4 @@ class Child:
             line += rest
             if len(line) > LINE_BYTES:
                 raise engine_unavailable(f"{self._title} wrote a line of over {LINE_BYTES:,} bytes")
-            if held := self._pace():
-                await held
+            await self._pace()

@@ -122,7 +122,7 @@ class AgentEngine(Engine):
         session = link.session if link and not obstacle else None
         agent = seat.agent
         is_current = link and session and link.process == seat.process
-        if not (agent and is_current and agent.launch == launch and not agent.child.failure):
+        if not (agent and is_current and agent.launch == launch and agent.child.usable):
             await self._pool.empty(turn.conversation, seat)
             await off_loop(launch.workspace.prepare, self._directory)
             seat.place(agent := self._kind(launch))
