@@ -12,7 +12,7 @@ from golemd_server import limits
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.imports import import_object
 from golemd_server.engines.tools.contract import ToolContext
-from golemd_server.engines.tools.threads import DaemonThread
+from golemd_server.engines.tools.threads import DaemonThread, is_cancellation
 from golemd_server.errors import SetupError
 
 logger = logging.getLogger(__name__)
@@ -175,8 +175,7 @@ class _Runner:
         try:
             await pending
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # A hook can raise CancelledError though nobody cancelled this task.
-            if (task := asyncio.current_task()) and task.cancelling():
+            if is_cancellation(error):
                 raise
             self._report(error)
 

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import subprocess
 import sys
 
 import aiohttp
@@ -56,6 +57,14 @@ async def test_the_port_is_on_loopback_needs_a_key_and_closes(open_assistant, ke
         assert response.status == 401
     await assistant.close()
     assert listening() <= before
+
+
+def test_llama_cpp_can_be_stopped_as_soon_as_it_has_loaded(keys, tmp_path):
+    script = (
+        "import sys; from golemd_server.engines.local.llama import LlamaServer\n"
+        "for _ in range(3): LlamaServer(sys.argv[1], 256).close()"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "tiny.gguf"], check=True, timeout=60)
 
 
 async def test_the_window_is_never_more_than_the_model_was_trained_on(open_assistant, keys):

@@ -2,11 +2,12 @@ import base64
 
 import pytest
 
+from golemd_server import ToolOutput
 from golemd_server.engines.model import loop
-from tests.engines.model.reading import blocks, completed, failed, said, warnings
+from tests.engines.model.reading import blocks, completed, failed, prompt_bytes, said, warnings
 from tests.harness.events import read_until
 from tests.harness.servers import read_all
-from tests.provider import Gate, HttpError, Model
+from tests.provider import Call, Gate, HttpError, Model
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 PDF = b"%PDF-1.4 /Type /Page"
@@ -58,7 +59,9 @@ async def test_a_type_that_the_model_cannot_take_is_a_clear_error(
     assert name in message
     assert problem in message
     completed(await server.chat("never mind"))
-    assert [said(sent) for sent in provider.requests] == [[("user", "never mind")]]
+    [[(_, seen)]] = map(said, provider.requests)
+    assert name in seen
+    assert seen.endswith("but not shown]\n\nlook\n\nnever mind")
 
 
 async def test_an_image_that_the_provider_refuses_costs_no_earlier_one(start, provider):
@@ -106,3 +109,20 @@ async def test_files_that_outgrow_one_request_give_way_to_the_newest(start, prov
     failed(await server.chat("and this", blob_ids=[large]), "UNSUPPORTED_ATTACHMENT")
     completed(await server.chat("fine"))
     assert [len(blocks(sent, "image")) for sent in provider.requests] == [1, 2, 1, 1]
+
+
+@pytest.mark.parametrize("sighted", [True, False])
+async def test_a_tools_image_follows_its_result_hot_or_cold(start, provider, engine, sighted):
+    def look():
+        return ToolOutput("A screen.", images=(("image/png", PNG),))
+
+    provider.models["scripted"] = Model(media=sighted)
+    keys = {"tools": [look], "skipPermissions": True}
+    server = await start(engine, **keys)
+    provider.script([Call("missing"), Call("look")], "Seen.", "Still.")
+    assert completed(await server.chat()).text == "Seen."
+    hot = provider.requests[-1]
+    assert (encoded(PNG).encode() in hot.raw, b"not shown" in hot.raw) == (sighted, not sighted)
+    await server.server.stop()
+    completed(await (await start(engine, dir=server.dir, **keys)).chat())
+    assert provider.requests[-1].raw.startswith(prompt_bytes(hot))

@@ -96,17 +96,21 @@ async def test_a_cancelled_summary_keeps_the_parts_that_were_done(start, provide
     assert not any(b"fact 0." in sent.raw for sent in provider.requests)
 
 
-async def test_what_cannot_fit_fails_with_the_figures_and_is_forgotten(start, provider, engine):
+async def test_what_cannot_fit_fails_with_the_figures_and_leaves_an_excerpt(
+    start, provider, engine
+):
     server = await start(engine)
     completed(await server.chat("before"))
     error = failed(await server.chat(WORDS * 5, options={"token_budget": 300}), "BUDGET_EXCEEDED")
     assert int(error.metadata["estimate"]) > int(error.metadata["budget"]) == 300
     assert len(provider.requests) == 1
-    completed(await server.chat("after", options={"token_budget": 300}))
+    completed(await server.chat("after", options={"token_budget": 400}))
     sent = provider.requests[-1]
-    assert [text for _, text in said(sent)] == ["before", "before", "after"]
+    *earlier, last = (text for _, text in said(sent))
+    assert earlier == ["before", "before"]
+    assert (last[:11], last[-7:], "[truncated: " in last) == ("lorem ipsum", "\n\nafter", True)
     used = count_tokens([sent.body["messages"], sent.body.get("system")])
-    assert 100 < max_tokens(sent) <= 300 - used + len(sent.body["messages"]) * 3
+    assert 100 < max_tokens(sent) <= 400 - used + len(sent.body["messages"]) * 3
 
 
 async def test_an_oversize_message_is_truncated_for_the_model_alone(start, provider, engine):

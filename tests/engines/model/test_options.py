@@ -2,8 +2,9 @@ import pytest
 
 from golemd import v1 as pb
 from tests.engines.model.reading import blocks, completed, effort, max_tokens, said, system
-from tests.harness.events import refused
-from tests.provider import Call, Model, Thinking
+from tests.harness.events import read_until, refused
+from tests.harness.servers import read_all
+from tests.provider import Call, Gate, HttpError, Model, Thinking
 
 MODELS = {"compact": "small", "routine": "usual", "complex": "large"}
 
@@ -165,3 +166,31 @@ async def test_the_model_gets_the_context_but_not_the_user_or_the_payload(start,
     assert len(sent.body.get("safety_identifier") or sent.body["metadata"]["user_id"]) == 64
     assert "page 7" not in str(await server.history())
     assert completed(await server.chat("", payload_json='{"button":2}')).text == '{"button":2}'
+
+
+async def test_openai_reasons_unless_that_rules_out_tools(start, provider):
+    refusal = HttpError(400, "Function tools with reasoning_effort are not supported for scripted")
+    provider.respond = lambda r: refusal if "tools" in r.body and effort(r) != "none" else None
+    server = await start("openai")
+    for _ in range(2):
+        completed(await server.chat(tools=[{"name": "f"}]))
+        completed(await server.chat())
+    sent = [effort(request) for request in provider.requests]
+    assert sent == ["medium", None, "none", "medium", "none", "medium"]
+
+
+async def test_stop_sequences_hold_for_a_model_that_refuses_them(start, provider):
+    refusal = HttpError(400, "Unsupported parameter: 'stop' is not supported with this model.")
+    provider.respond = lambda request: refusal if "stop" in request.body else None
+    server, gate = await start("openai", options={"stopSequences": ["</a>", "USER:"]}), Gate()
+    provider.script(
+        ["one two three<", gate, "/a> four", Gate()], "no USER", ["xUSER: y", Thinking("hm")]
+    )
+    call = server.start_chat()
+    events = await read_until(call, "text")
+    gate.release()
+    end = completed(events + await read_all(call))
+    assert (end.text, end.stop_reason) == ("one two three", "stop_sequence")
+    await provider.requests[-1].closed
+    assert completed(await server.chat()).text == "no USER"
+    assert (await server.assistant.complete("hi")).text == "x"

@@ -102,3 +102,20 @@ async def test_patterns_are_checked_and_a_slow_one_holds_up_nobody(start, provid
     )
     monkeypatch.setattr(schema, "CHECK_SECONDS", 1)
     assert "in 1 s" in failed(await server.chat(options=options), "SCHEMA_MISMATCH").message
+
+
+async def test_references_that_multiply_are_checked_for_a_bounded_time(
+    start, provider, monkeypatch
+):
+    levels = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(60)}
+    text = json.dumps({"$ref": "#/$defs/n0", "$defs": levels | {"n60": {"type": "object"}}})
+    monkeypatch.setattr(schema, "CHECK_SECONDS", 1)
+    provider.script("{}")
+    events = await (await start("openai")).chat(options={"output_schema_json": text})
+    assert "in 1 s" in failed(events, "SCHEMA_MISMATCH").message
+
+
+async def test_a_schema_of_too_many_parts_is_refused(start):
+    text = json.dumps({"anyOf": [{}] * schema.SUBSCHEMAS})
+    with refused("INVALID_ARGUMENT", "TOO_LARGE"):
+        await (await start()).chat(options={"output_schema_json": text})

@@ -150,6 +150,18 @@ async def test_blocking_functions_all_run_at_once_and_can_be_abandoned(open_tool
     never.set()
 
 
+async def test_a_failed_task_group_is_not_taken_for_a_cancel(open_toolbox):
+    async def child():
+        raise KeyError
+
+    async def fan_out():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child())
+
+    box = await open_toolbox(fan_out)
+    assert "ExceptionGroup" in (await asyncio.create_task(box.call("fan_out"))).content
+
+
 def spread(*names: str): ...
 def opaque(lock: threading.Event): ...
 def unknown(thing: "Missing"): ...  # noqa: F821

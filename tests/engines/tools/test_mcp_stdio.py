@@ -81,12 +81,14 @@ async def test_results_become_text_and_stay_out_of_the_logs(box, caplog, capfd):
     content = [
         {"type": "text", "text": "private"},
         {"type": "image", "data": "AAAA", "mimeType": "image/png"},
+        {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
         {"type": "resource", "resource": {"uri": "file:///a", "text": "inside"}},
         {"type": "resource_link", "uri": "file:///b", "name": "b"},
     ]
     assert await box.call("p__say", content=content, isError=True) == ToolOutput(
-        "private\n[image/png content was left out: only text is passed on]\ninside\n[b](file:///b)",
+        "private\n[image/png image]\n[audio/wav content was left out]\ninside\n[b](file:///b)",
         is_error=True,
+        images=(("image/png", bytes(3)),),
     )
     assert await box.call("p__say", content=[], structuredContent={"n": 1}) == ToolOutput('{"n":1}')
     assert (await box.call("p__say", content="malformed")).is_error

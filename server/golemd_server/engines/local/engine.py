@@ -12,7 +12,7 @@ from golemd import v1 as pb
 from golemd_server.directory.model_config import ProviderConfig
 from golemd_server.engines import model
 from golemd_server.engines.contract import Engine, EngineSetup, Outcome, Turn
-from golemd_server.engines.local.llama import LlamaServer
+from golemd_server.engines.local.llama import LlamaServer, read_ahead
 from golemd_server.engines.local.weights import DEFAULT_MODEL, find_weights
 from golemd_server.engines.tools.threads import run_in_thread
 from golemd_server.errors import SetupError
@@ -42,16 +42,15 @@ class LocalEngine(Engine):
                 self._model,
             )
         weights = await run_in_thread(partial(find_weights, self._model, directory.path))
+        await run_in_thread(partial(read_ahead, weights))
         async with AsyncExitStack() as stack:
-            # The binding holds the GIL while it loads, so a thread would gain nothing.
             server = LlamaServer(weights, config.provider.context_window or DEFAULT_WINDOW)
             stack.callback(server.close)
-            abilities = await server.abilities()
-            if not abilities.calls_tools and (self._setup.tools or config.mcp or directory.skills):
+            if not server.calls_tools and (self._setup.tools or config.mcp or directory.skills):
                 logger.warning("%s cannot call tools or read skills", self._model)
 
             provider = ProviderConfig(
-                base_url=f"{server.url}/v1", api_key=server.key, context_window=abilities.window
+                base_url=f"{server.url}/v1", api_key=server.key, context_window=server.window
             )
             config = structs.replace(config, engine="openai", model=self._model, provider=provider)
             directory = replace(directory, config=config)

@@ -1,30 +1,32 @@
 """llama.cpp's HTTP server, running on threads of this process."""
 
+import json
 import os
 import secrets
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
-import aiohttp
 import psutil
 import xllamacpp
 
 from golemd_server.errors import SetupError
+from golemd_server.limits import MIB
 
 SLOTS = 4
 """How many replies are written at once. llama.cpp queues the rest."""
 
 
-@dataclass(frozen=True, slots=True)
-class Abilities:
-    window: int
-    """What was asked for, or less if the model was trained on less."""
-    calls_tools: bool
+def read_ahead(model: Path) -> None:
+    """Bring the file into the system's cache, so that loading it does not wait for the disk."""
+    with suppress(OSError), model.open("rb", buffering=0) as file:
+        while file.read(16 * MIB):
+            pass
 
 
 class LlamaServer:
-    """Making one blocks until the model is loaded."""
+    """Making one stops every thread until the model is loaded: the binding holds the GIL."""
 
     def __init__(self, model: Path, window: int) -> None:
         # Any program on this machine can reach the port, so it needs a key.
@@ -53,19 +55,22 @@ class LlamaServer:
                 " model, and that it fits in memory with this provider.contextWindow"
             ) from None
         self.url: str = self._server.listening_address
-
-    async def abilities(self) -> Abilities:
-        headers = {"Authorization": f"Bearer {self.key}"}
-        async with aiohttp.request("GET", f"{self.url}/props", headers=headers) as response:
-            props = await response.json()
-        return Abilities(
-            props["default_generation_settings"]["n_ctx"],
-            props["chat_template_caps"]["supports_tools"],
-        )
+        # Stopping it before its work loop has begun hangs for ever. This path is answered by that
+        # loop, and is asked without an await, so that no cancel can come first.
+        self._get("/lora-adapters")
+        props = self._get("/props")
+        self.window: int = props["default_generation_settings"]["n_ctx"]
+        """What was asked for, or less if the model was trained on less."""
+        self.calls_tools: bool = props["chat_template_caps"]["supports_tools"]
 
     def close(self) -> None:
         # The binding stops its server only when the object is freed.
         del self._server
+
+    def _get(self, path: str) -> Any:
+        with closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
+            connection.request("GET", path, headers={"Authorization": f"Bearer {self.key}"})
+            return json.load(connection.getresponse())
 
 
 def _threads() -> int:

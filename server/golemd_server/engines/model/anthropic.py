@@ -100,11 +100,11 @@ class Anthropic(Dialect):
         self, model: Model, settings: Settings, prompt: Prompt, max_tokens: int, official: bool
     ) -> list[Choice]:
         fields: dict[str, Any] = {"max_tokens": max_tokens, "stream": True}
-        if settings.stop_sequences:
-            fields["stop_sequences"] = settings.stop_sequences
         if settings.user_hash:
             fields["metadata"] = {"user_id": settings.user_hash}
         choices = [Choice("required", None, fields)]
+        if settings.stop_sequences:
+            choices.append(Choice("stop", None, {"stop_sequences": settings.stop_sequences}))
         choices += _thinking(model, settings, prompt, max_tokens)
         if model.efforts:
             # The levels above high are refused with thinking off.

@@ -17,6 +17,7 @@ from golemd_server.engines.model.encoding import Encoding
 from golemd_server.engines.model.endpoint import Endpoint
 from golemd_server.engines.model.failures import ProviderError
 from golemd_server.engines.model.options import Settings
+from golemd_server.engines.model.stops import stream_until
 from golemd_server.errors import EngineError
 
 logger = logging.getLogger(__name__)
@@ -66,9 +67,13 @@ class ModelClient:
         retries = 0
         while True:
             chosen = _first_of_each(choices, model.refused | refused)
+            body, stops = self.dialect.body(prompt, chosen), settings.stop_sequences
             reader = self.dialect.reader(sink)
             try:
-                await self.endpoint.stream(self.dialect.body(prompt, chosen), reader)
+                if stops and not any(choice.setting == "stop" for choice in chosen):
+                    await stream_until(stops, self.endpoint.stream(body, reader), reader)
+                else:
+                    await self.endpoint.stream(body, reader)
             except EngineError as error:
                 if reader.outputs:
                     raise
@@ -146,6 +151,11 @@ def output_limit(model: Model, settings: Settings) -> int:
     usual = _USUAL_MAX_TOKENS if model.max_tokens else _SAFE_MAX_TOKENS
     wanted = settings.max_tokens or min(usual, math.ceil(model.window / 4))
     return min(wanted, model.max_tokens or wanted)
+
+
+def output_room(model: Model, settings: Settings, input_tokens: int) -> int:
+    """The most tokens that a call with this input may write."""
+    return max(min(output_limit(model, settings), token_limit(model, settings) - input_tokens), 1)
 
 
 def _first_of_each(choices: Sequence[Choice], refused: set[tuple[str, object]]) -> list[Choice]:

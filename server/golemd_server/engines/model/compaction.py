@@ -19,7 +19,13 @@ from golemd_server.engines.model.messages import (
     truncate,
 )
 from golemd_server.engines.model.options import Settings
-from golemd_server.engines.model.transcript import Note, Summarised, Transcript, is_summary
+from golemd_server.engines.model.transcript import (
+    LEFT_OUT,
+    Note,
+    Summarised,
+    Transcript,
+    is_summary,
+)
 from golemd_server.engines.model.turn_sink import TurnSink
 from golemd_server.unicode import mend
 
@@ -117,12 +123,23 @@ class Compaction:
     async def _summarise(self, texts: list[str], part_bytes: int, max_tokens: int) -> str:
         share = fair_share(texts, part_bytes) or part_bytes
         conversation = "\n\n".join(truncate(text, share) for text in texts)
+        try:
+            summary = await self._ask(conversation, max_tokens)
+        except ProviderError as error:
+            if not error.may_be_about_content:
+                raise
+            # If this is refused too, the fault is not in the messages, and they must stay whole.
+            await self._ask(LEFT_OUT, max_tokens)
+            summary = ""
+        if not summary:
+            self._turn.warning("the model gave no summary, so excerpts stand for the old messages")
+        return truncate(summary or conversation, max_tokens * (BYTES_PER_TOKEN + 1))
+
+    async def _ask(self, conversation: str, max_tokens: int) -> str:
         dialect, sink = self._client.dialect, _SummarySink(self._turn)
         request = f"<conversation>\n{conversation}\n</conversation>\n\n{INSTRUCTION}"
         head = dialect.head(self._settings.model, (), ())
         prompt = Prompt(head, [dialect.message("user", [request])])
-        await self._client.call(self._settings, prompt, max_tokens, sink, self._turn.deadline)
-        summary = mend("".join(sink.pieces)).strip()
-        if not summary:
-            self._turn.warning("the model gave no summary, so excerpts stand for the old messages")
-        return truncate(summary or conversation, max_tokens * (BYTES_PER_TOKEN + 1))
+        deadline = self._turn.deadline
+        reader = await self._client.call(self._settings, prompt, max_tokens, sink, deadline)
+        return "" if reader.stop_reason == "refusal" else mend("".join(sink.pieces)).strip()

@@ -1,7 +1,7 @@
 """What differs between providers' APIs. All the rest of the package is shared."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -74,6 +74,8 @@ class Reader(ABC):
 
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
+        self.give_text: Callable[[str], None] = sink.text
+        """stops.py puts itself in between."""
         self.outputs = 0
         """How many times the sink got part of the reply."""
         self.stop_reason: str | None = None
@@ -93,11 +95,12 @@ class Reader(ABC):
 
     def flush(self) -> None:
         """Hand the sink all pieces so far as one."""
-        for pieces, take in (self._thinking, self.sink.thinking), (self._text, self.sink.text):
+        for pieces, take in (self._thinking, self.sink.thinking), (self._text, self.give_text):
             if pieces:
                 self.outputs += 1
-                take("".join(pieces))
+                content = "".join(pieces)
                 pieces.clear()
+                take(content)
 
     def _end_thought(self, kind: str, seal: str) -> None:
         self.flush()

@@ -4,6 +4,7 @@ The bytes depend only on the messages and the shape. So a session that was in me
 that was read back send the same request, and each call begins with the last one's bytes.
 """
 
+import asyncio
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from golemd_server.engines.model.messages import (
     text_of_block,
     truncate,
 )
+
+_GROUPS_AT_A_TIME = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +148,8 @@ class Encoding:
                     blocks += (b for b in message.blocks if self._still_holds(b))
             self._append(start, messages[start:end], blocks)
             self._encoded = end
+            if len(self.groups) % _GROUPS_AT_A_TIME == 0:
+                await asyncio.sleep(0)
 
     def _still_holds(self, block: Block) -> bool:
         """A signature covers all that came before it. After any change it would be refused."""
@@ -180,7 +185,7 @@ class Encoding:
                 text_bytes -= len(block.base64)
                 tokens, media = tokens + block.tokens, media + len(block.base64)
         loop_thought = last.loop_thought
-        if role == "user" and not isinstance(blocks[-1], Result):
+        if role == "user" and not messages[-1].answers_calls:
             loop_thought = None
         elif role == "assistant" and loop_thought is None:
             loop_thought = isinstance(blocks[0], Thought)

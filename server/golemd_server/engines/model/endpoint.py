@@ -65,13 +65,9 @@ class Endpoint:
         self._call_url = self._url(dialect.call_path)
 
     def open(self) -> None:
-        # aiohttp's trust_env would look the proxy up on a thread for every request.
-        proxied = self._base.scheme == "https" and not urllib.request.proxy_bypass(self._name)
+        # The key goes with each request: aiohttp sends a session's headers to the proxy too.
         self._session = aiohttp.ClientSession(
-            connector=_Pool(),
-            headers=self._headers,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=urllib.request.getproxies().get("https") if proxied else None,
+            connector=_Pool(), cookie_jar=aiohttp.DummyCookieJar(), proxy=self._proxy()
         )
 
     async def close(self) -> None:
@@ -108,6 +104,7 @@ class Endpoint:
                     "POST" if body else "GET",
                     url,
                     data=body and _payload(body),
+                    headers=self._headers,
                     allow_redirects=False,
                     timeout=timeout,
                 )
@@ -116,6 +113,13 @@ class Endpoint:
                 # after each stream. That is no failure of the call, and costs it no retry.
                 if not _reused.get():
                     raise
+
+    def _proxy(self) -> str | None:
+        """aiohttp's trust_env would look this up on a thread for every request."""
+        if self._base.scheme != "https" or urllib.request.proxy_bypass(self._name):
+            return None
+        proxy = urllib.request.getproxies().get("https")
+        return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
     @property
     def _name(self) -> str:
@@ -137,9 +141,18 @@ class Endpoint:
             error.args = (message[:_ERROR_CHARACTERS],)
             raise
         except (aiohttp.ClientError, TimeoutError) as error:
-            # The text of most of aiohttp's errors holds the URL, and that may hold a secret.
-            cause = getattr(error, "strerror", None) or type(error).__name__
+            cause = _cause_of(error)
             raise unavailable(f"the provider at {self._name} cannot be reached: {cause}") from None
+
+
+def _cause_of(error: Exception) -> str:
+    """The text of most of aiohttp's errors holds the URL, and that may hold a secret."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted: {error.certificate_error}"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return f"the proxy: {cause}" if isinstance(error, aiohttp.ClientProxyConnectionError) else cause
 
 
 def _base_url(text: str) -> URL:

@@ -80,6 +80,11 @@ class ProviderError(EngineError):
         return self.status == 413 or self.mentions(_MEDIA)
 
     @property
+    def may_be_about_content(self) -> bool:
+        """Content policies word their refusals in any way, so only the status says."""
+        return self.status in (400, 422, 451) and not self.too_long
+
+    @property
     def about_thoughts(self) -> bool:
         return self.mentions(_SIGNATURE)
 

@@ -7,7 +7,7 @@ import msgspec
 
 from golemd import v1 as pb
 from golemd_server.engines.contract import Filter, Outcome, RefusedError, Turn
-from golemd_server.engines.model.client import ModelClient, output_limit, token_limit
+from golemd_server.engines.model.client import ModelClient, output_limit, output_room, token_limit
 from golemd_server.engines.model.compaction import Compaction, count_kept, least_kept
 from golemd_server.engines.model.dialect import Model, Reader
 from golemd_server.engines.model.encoding import Encoding, Shape, shape_of
@@ -18,7 +18,7 @@ from golemd_server.engines.model.messages import Thought
 from golemd_server.engines.model.options import Defaults
 from golemd_server.engines.model.past import Transcripts
 from golemd_server.engines.model.system_prompt import SystemPrompt
-from golemd_server.engines.model.tool_calls import Offer
+from golemd_server.engines.model.tool_calls import Offer, ToolRunner
 from golemd_server.engines.model.transcript import (
     RECORD,
     Filtered,
@@ -27,6 +27,7 @@ from golemd_server.engines.model.transcript import (
     Sealed,
     ThoughtsDropped,
     Transcript,
+    Withheld,
     date_of,
 )
 from golemd_server.engines.model.turn_sink import TurnSink
@@ -63,8 +64,10 @@ class TurnLoop(TurnSink):
         self._shared, self._offer = shared, offer
         request = turn.request
         user = request.user_id and f"{turn.tenant}\n{request.user_id}"
-        self._settings = shared.defaults.settings(request.task, request.options, user, cache=True)
         self._tools = offer.specs(request.tools)
+        self._settings = shared.defaults.settings(
+            request.task, request.options, user, cache=True, tools=bool(self._tools)
+        )
         # With a schema the body must be the answer alone, not what is said between tools.
         self._holds_text = bool(self._settings.schema and self._tools)
         self._answer: list[str] = []
@@ -77,18 +80,18 @@ class TurnLoop(TurnSink):
             if str(refusal):
                 self._turn.warning(str(refusal))
             return Outcome("refusal", refused=True)
-        transcript, call_ids = self._transcript, set[str]()
+        runner, in_doubt = ToolRunner(self._turn, self._offer, self._note), self._stored.in_doubt
         for steps_left in reversed(range(self._shared.max_steps)):
-            reader = await self._call_model()
+            reader = await (self._call_in_doubt() if in_doubt else self._call_model())
+            in_doubt = False
             calls, stop = reader.calls(), reader.stop_reason or "end_turn"
             if calls and stop in ("tool_use", "end_turn"):
                 if not steps_left:
                     break
                 self._answer.clear()
-                ran = await self._offer.run(self._turn, calls, transcript.is_free_id, call_ids)
-                transcript.end_reply(*ran)
+                await runner.run(calls, self._transcript)
             elif stop == "pause_turn":
-                transcript.end_reply()
+                self._transcript.end_reply()
             else:
                 if calls:
                     self._turn.warning(f"no tool was run, as the reply was cut off ({stop})")
@@ -111,8 +114,11 @@ class TurnLoop(TurnSink):
     def end_thought(self, kind: str, seal: str) -> None:
         self._note(Sealed(kind, seal, self._binding))
 
-    def _note(self, note: Note) -> None:
+    def _record(self, note: Note) -> None:
         self._turn.record(RECORD, msgspec.json.encode(note))
+
+    def _note(self, note: Note) -> None:
+        self._record(note)
         self._transcript.apply(note)
 
     async def _begin(self) -> None:
@@ -120,7 +126,7 @@ class TurnLoop(TurnSink):
         sent = text_of(turn.request)
         text = await filtered(shared.filter, sent)
         if shared.filter:
-            turn.record(RECORD, msgspec.json.encode(Filtered(None if text == sent else text)))
+            self._record(Filtered(None if text == sent else text))
         self._model = await shared.client.model(self._settings.model)
         self._stored = await shared.transcripts.take(turn)
         today = date_of(turn.accepted)
@@ -141,12 +147,48 @@ class TurnLoop(TurnSink):
     async def _encode(self) -> Encoding:
         return await self._transcript.encode(self._shape(), self._turn.blob)
 
+    async def _call_in_doubt(self) -> Reader:
+        """The first call after a turn that did not complete: that may have left what is refused."""
+        try:
+            reader = await self._call_model()
+        except ProviderError as error:
+            if not self._refuses_input(error):
+                raise
+            if lighter := await self._call_without(self._transcript.suspects()):
+                return lighter
+            raise
+        if _declined(reader):
+            # A model's verdict can vary, so it never costs more than the newest messages.
+            return await self._call_without(self._transcript.suspects()[:2]) or reader
+        return reader
+
+    async def _call_without(self, suspects: list[int]) -> Reader | None:
+        """Messages are withheld for good only if the provider then answers."""
+        whole = self._transcript
+        for count in suspects:
+            self._transcript = whole.copy()
+            self._transcript.apply(Withheld(count))
+            try:
+                reader = await self._send(await self._encode())
+            except ProviderError as error:
+                if not self._refuses_input(error):
+                    raise
+                continue
+            if not _declined(reader):
+                self._record(Withheld(count))
+                what = "an earlier message" if count == 1 else f"{count:,} earlier messages"
+                self._turn.warning(f"the provider refuses the history; going on without {what}")
+                return reader
+        return None
+
+    def _refuses_input(self, error: ProviderError) -> bool:
+        return error.may_be_about_content and not (self._answer or self._transcript.replying)
+
     async def _call_model(self) -> Reader:
-        model, settings = self._model, self._settings
         warned = False
         for recoveries_left in reversed(range(_RECOVERIES + 1)):
             encoding = await self._encode()
-            if files := encoding.unreadable:
+            if (files := encoding.unreadable) and not self._transcript.messages[-1].answers_calls:
                 raise _unsupported("; ".join(f"{file.label} {file.problem}" for file in files))
             while encoding.media_bytes > MEDIA_BYTES:
                 problem = f"one request holds at most {MEDIA_BYTES * 3 // 4:,} bytes of files"
@@ -155,16 +197,8 @@ class TurnLoop(TurnSink):
                 warned = True
                 self._warn_of_truncation()
             encoding = await self._fit(encoding)
-            room = token_limit(model, settings) - encoding.tokens
-            self._binding = encoding.binding
             try:
-                reader = await self._shared.client.call(
-                    settings,
-                    encoding.prompt(),
-                    min(output_limit(model, settings), room),
-                    self,
-                    self._turn.deadline,
-                )
+                reader = await self._send(encoding)
             except ProviderError as error:
                 if not recoveries_left or self._transcript.replying:
                     raise
@@ -176,6 +210,13 @@ class TurnLoop(TurnSink):
             if self._stored.encoding:
                 self._stored.encoding.correction = encoding.correction
         return reader
+
+    async def _send(self, encoding: Encoding) -> Reader:
+        self._binding = encoding.binding
+        max_tokens = output_room(self._model, self._settings, encoding.tokens)
+        return await self._shared.client.call(
+            self._settings, encoding.prompt(), max_tokens, self, self._turn.deadline
+        )
 
     def _warn_of_truncation(self) -> None:
         what = "a tool's result" if self._transcript.messages[-1].answers_calls else "the message"
@@ -235,6 +276,10 @@ class TurnLoop(TurnSink):
             raise _unsupported(problem)
         self._turn.warning(f"{problem}; going on without earlier turns' images and PDFs")
         return lighter
+
+
+def _declined(reader: Reader) -> bool:
+    return reader.stop_reason == "refusal" and not reader.outputs
 
 
 def _unsupported(message: str) -> EngineError:

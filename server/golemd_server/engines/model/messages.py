@@ -57,7 +57,7 @@ Role = Literal["user", "assistant"]
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
-    """Never empty. The results of a message's calls are the whole of the next message."""
+    """Never empty. The results of a message's calls begin the next message."""
 
     role: Role
     blocks: tuple[Block, ...]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from golemd import v1 as pb
 from golemd_server import limits
 from golemd_server.engines.contract import Filter, Outcome, RefusedError
-from golemd_server.engines.model.client import ModelClient, output_limit, token_limit
+from golemd_server.engines.model.client import ModelClient, output_room, token_limit
 from golemd_server.engines.model.encoding import Encoding, shape_of
 from golemd_server.engines.model.ending import outcome_of
 from golemd_server.engines.model.failures import ProviderError, over_budget
@@ -167,10 +167,7 @@ class OneOff:
             await self._client.calibrate(encoding)
         if encoding.tokens >= limit:
             raise over_budget(encoding.tokens, limit)
-        max_tokens, window = (
-            min(output_limit(model, settings), limit - encoding.tokens),
-            model.window,
-        )
+        max_tokens, window = output_room(model, settings, encoding.tokens), model.window
         try:
             reader = await self._client.call(settings, prompt, max_tokens, answer, deadline)
         except ProviderError as error:

@@ -1,6 +1,6 @@
 """Requests of OpenAI's chat completions, as vLLM, Ollama and llama.cpp take them too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from msgspec import Raw
@@ -25,7 +25,8 @@ _EFFORT_FALLBACKS = {"none": ("low",), "xhigh": ("high",), "max": ("xhigh", "hig
 class OpenAI(Dialect):
     official_url = "https://api.openai.com/v1"
     key_variable = "OPENAI_API_KEY"
-    default_model = "gpt-6.3-astra"
+    # The astra models call no tools through this API.
+    default_model = "gpt-6-sol"
     call_path = "/chat/completions"
     blame: ClassVar = {
         "temperature": "temperature",
@@ -33,6 +34,7 @@ class OpenAI(Dialect):
         "schema": "response_format|json_schema",
         "user": "safety_identifier",
         "usage": "stream_options",
+        "stop": r"\bstop\b",
         "limit": r"(?i)unsupported.*max_tokens",
     }
 
@@ -65,20 +67,17 @@ class OpenAI(Dialect):
     def choices(
         self, model: Model, settings: Settings, prompt: Prompt, max_tokens: int, official: bool
     ) -> list[Choice]:
-        fields: dict[str, Any] = {"stream": True}
-        if settings.stop_sequences:
-            fields["stop"] = settings.stop_sequences
         choices = [
-            Choice("required", None, fields),
+            Choice("required", None, {"stream": True}),
             Choice("usage", None, {"stream_options": {"include_usage": True}}),
         ]
         if not official:
             # OpenAI has retired this name, but it is the one that every other server heeds.
             choices.append(Choice("limit", "old", {"max_tokens": max_tokens}))
         choices.append(Choice("limit", "new", {"max_completion_tokens": max_tokens}))
-        effort = settings.effort if settings.thinking else "none"
-        for level in (effort, *_EFFORT_FALLBACKS.get(effort, ())):
-            choices.append(Choice("effort", level, {"reasoning_effort": level}))
+        choices += _efforts(settings)
+        if stops := settings.stop_sequences:
+            choices.append(Choice("stop", len(stops), {"stop": stops}))
         if schema := settings.schema:
             form = {
                 "type": "json_schema",
@@ -97,6 +96,17 @@ class OpenAI(Dialect):
 
     def reader(self, sink: Sink) -> Reader:
         return OpenAIReader(sink)
+
+
+def _efforts(settings: Settings) -> Iterator[Choice]:
+    effort = settings.effort if settings.thinking else "none"
+    levels: list[str | None] = [effort, *_EFFORT_FALLBACKS.get(effort, ())]
+    if settings.tools:
+        # OpenAI's newer models take tools here only with reasoning turned off by name.
+        levels += [None, "none"]
+    for level in levels:
+        fields = {"reasoning_effort": level} if level else {}
+        yield Choice("effort", (level, settings.tools), fields)
 
 
 def _reply(text: str, blocks: Sequence[Block]) -> dict[str, Any]:

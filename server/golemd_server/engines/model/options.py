@@ -28,6 +28,8 @@ class Settings:
     user_hash: str | None = None
     cache: bool = False
     """Whether a later call is likely to begin with this one's messages."""
+    tools: bool = False
+    """Whether the call offers any."""
 
 
 class Defaults:
@@ -65,7 +67,13 @@ class Defaults:
         self._schema_of(options)
 
     def settings(
-        self, task: pb.Task.ValueType, options: pb.Options, user: str = "", *, cache: bool = False
+        self,
+        task: pb.Task.ValueType,
+        options: pb.Options,
+        user: str = "",
+        *,
+        cache: bool = False,
+        tools: bool = False,
     ) -> Settings:
         usual, given = self._options, options.HasField
         return Settings(
@@ -82,6 +90,7 @@ class Defaults:
             schema=self._schema_of(options),
             user_hash=hashlib.sha256(user.encode()).hexdigest() if user else None,
             cache=cache,
+            tools=tools,
         )
 
     def _schema_of(self, options: pb.Options) -> OutputSchema | None:

@@ -1,5 +1,6 @@
 """Folds stored turns into transcripts, and keeps those of recent sessions in memory."""
 
+import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -10,20 +11,27 @@ from golemd import v1 as pb
 from golemd.fold import fold_reply
 from golemd_server.engines.contract import Filter, Turn
 from golemd_server.engines.model.filtering import filtered, text_of
-from golemd_server.engines.model.transcript import RECORD, Filtered, Note, Transcript, date_of
+from golemd_server.engines.model.messages import truncate
+from golemd_server.engines.model.transcript import (
+    RECORD,
+    Filtered,
+    Note,
+    Pictured,
+    Transcript,
+    date_of,
+)
 from golemd_server.limits import KIB, MIB
 from golemd_server.records import Entry, PastTurn, Record
 
 logger = logging.getLogger(__name__)
 
 CACHE_BYTES = 128 * MIB
+CACHE_SESSIONS = 1000
 
 _NOTES = msgspec.json.Decoder(Note)
-_INPUT_AT_FAULT = (
-    pb.ERROR_CODE_PROVIDER_REJECTED,
-    pb.ERROR_CODE_BUDGET_EXCEEDED,
-    pb.ERROR_CODE_UNSUPPORTED_ATTACHMENT,
-)
+_COMPLETE = pb.COMPLETION_STATUS_COMPLETED, pb.COMPLETION_STATUS_SILENT
+_EXCERPT_BYTES = 240
+_TURNS_AT_A_TIME = 32
 
 
 class Transcripts:
@@ -37,19 +45,22 @@ class Transcripts:
     async def take(self, turn: Turn) -> Transcript:
         """The transcript of all turns before this one."""
         transcript = self.drop(turn.conversation) or Transcript()
+        folded = 0
         async for past in turn.past(transcript.place):
             await self._fold(transcript, past)
             transcript.place = past.place
+            if (folded := folded + 1) % _TURNS_AT_A_TIME == 0:
+                await asyncio.sleep(0)
         return transcript
 
     def keep(self, conversation: str, transcript: Transcript) -> None:
         # A message also costs a few small objects.
         size = KIB + len(transcript.messages) * KIB // 2
         size += transcript.encoding.groups[-1].size if transcript.encoding else 0
-        if size <= CACHE_BYTES:
+        if transcript.place and size <= CACHE_BYTES:
             self._kept[conversation] = transcript, size
             self._bytes += size
-        while self._bytes > CACHE_BYTES:
+        while self._bytes > CACHE_BYTES or len(self._kept) > CACHE_SESSIONS:
             self.drop(next(iter(self._kept)))
 
     def drop(self, conversation: str) -> Transcript | None:
@@ -60,18 +71,29 @@ class Transcripts:
     async def _fold(self, transcript: Transcript, past: PastTurn) -> None:
         events = [entry for entry in past.entries if not isinstance(entry, Record)]
         kinds = {event.WhichOneof("event") for event in events}
-        if not kinds & {"text", "tool_call", "edit", "message"} and _turned_down(events):
+        status = events[-1].completion.status
+        transcript.in_doubt = status not in _COMPLETE
+        replied = bool(kinds & {"text", "tool_call", "edit", "message"})
+        if status == pb.COMPLETION_STATUS_REFUSED and not replied:
             return
-        if past.request is not None:
-            text = await self._text(past, past.request)
+        if (request := past.request) is not None:
+            text, date = await self._text(past, request), date_of(events[0])
             if text is None:
                 return
-            transcript.add_request(past.request, text, date_of(events[0]))
+            # What a turn could not send would fail later ones too, so they get less of it.
+            match None if replied else events[-2].error.code:
+                case pb.ERROR_CODE_BUDGET_EXCEEDED:
+                    transcript.add_request(pb.ChatRequest(), truncate(text, _EXCERPT_BYTES), date)
+                    return
+                case pb.ERROR_CODE_UNSUPPORTED_ATTACHMENT:
+                    transcript.add_request(request, text, date, withhold_media=True)
+                    return
+            transcript.add_request(request, text, date)
         if kinds & {"edit", "message"}:
             _fold_reply(transcript, list(_as_events(fold_reply(events))))
         else:
             _fold_reply(transcript, past.entries)
-        if events[-1].completion.status == pb.COMPLETION_STATUS_SILENT:
+        if status == pb.COMPLETION_STATUS_SILENT:
             transcript.add_text("[PASS]")
             transcript.end_reply()
 
@@ -92,29 +114,28 @@ def _note(record: Record) -> Note | None:
     return note
 
 
-def _turned_down(events: Sequence[pb.StreamEvent]) -> bool:
-    """Sending such a message again with every later turn would get them all turned down."""
-    refused = events[-1].completion.status == pb.COMPLETION_STATUS_REFUSED
-    return refused or (len(events) > 1 and events[-2].error.code in _INPUT_AT_FAULT)
-
-
 def _fold_reply(transcript: Transcript, entries: Sequence[Entry]) -> None:
     events = (entry for entry in entries if not isinstance(entry, Record))
     results = {
         e.tool_result.tool_call_id: e.tool_result for e in events if e.HasField("tool_result")
     }
     calls: list[pb.ToolCall] = []
+    items = [_note(entry) if isinstance(entry, Record) else entry for entry in entries]
+    # Like results, images come in the order that the tools finished.
+    for item in items:
+        if isinstance(item, Pictured):
+            transcript.apply(item)
 
     def end_calls() -> None:
         if calls:
             transcript.end_reply(calls, [results.get(call.id) for call in calls])
             calls.clear()
 
-    for entry in entries:
-        if isinstance(entry, Record):
-            if note := _note(entry):
+    for entry in items:
+        if not isinstance(entry, pb.StreamEvent):
+            if entry and not isinstance(entry, Pictured):
                 end_calls()
-                transcript.apply(note)
+                transcript.apply(entry)
             continue
         match entry.WhichOneof("event"):
             case "text":

@@ -1,13 +1,17 @@
 """Checks an answer against a schema. It also runs as a script, so it imports none of golemd."""
 
+import resource
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
+
+_MEMORY_BYTES = 512 * 2**20
 
 
 def find_problem(schema: dict[str, Any], answer: str) -> str:
@@ -28,4 +32,6 @@ def find_problem(schema: dict[str, Any], answer: str) -> str:
 
 if __name__ == "__main__":
     signal.alarm(int(sys.argv[1]))
+    with suppress(ValueError):  # macOS refuses this limit.
+        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     sys.stdout.buffer.write(find_problem(*msgspec.json.decode(sys.stdin.buffer.read())).encode())

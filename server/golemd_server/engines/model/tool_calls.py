@@ -15,8 +15,10 @@ from golemd_server.engines.model.messages import (
     is_json_object,
     object_json,
 )
+from golemd_server.engines.model.transcript import Note, Pictured, Transcript
 from golemd_server.engines.tools.contract import Tool, ToolContext, ToolOutput
 from golemd_server.errors import invalid
+from golemd_server.limits import BLOBS_PER_MESSAGE
 from golemd_server.unicode import mend
 
 
@@ -42,68 +44,73 @@ class Offer:
             specs.append(_spec(tool.name, tool.description, schema))
         return tuple(specs)
 
-    async def run(
-        self, turn: Turn, calls: Sequence[Call], is_free_id: Callable[[str], bool], used: set[str]
-    ) -> tuple[list[pb.ToolCall], list[pb.ToolResult]]:
-        """Report all calls, then run them side by side. `used` holds the turn's call ids."""
-        reported, work = [], []
-        for call in calls:
-            usable = is_free_id(call.id) and call.id not in used
-            tool = self.own.get(call.name)
-            report = pb.ToolCall(
-                id=call.id if usable else f"call_{secrets.token_hex(12)}",
-                name=mend(call.name)[:256],
-                arguments_json=object_json(call.arguments),
-                actor=pb.ACTOR_NOBODY,
-                toolset=tool.toolset if tool else "",
-            )
-            used.add(report.id)
-            reported.append(report)
-            work.append(_begin(turn, report, tool, is_json_object(call.arguments)))
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_finish(turn, *each)) for each in work]
-        return reported, [task.result() for task in tasks]
-
 
 def _spec(name: str, description: str, schema: Mapping[str, Any]) -> ToolSpec:
     whole = {"type": "object", "properties": {}, **schema}
     return ToolSpec(name, description, msgspec.json.encode(whole))
 
 
-_Answer = Awaitable[pb.ToolResult | None] | None
+class ToolRunner:
+    """Runs the calls of one turn."""
 
+    def __init__(self, turn: Turn, offer: Offer, note: Callable[[Note], None]) -> None:
+        self._turn, self._own, self._note = turn, offer.own, note
+        # A summary frees ids in the transcript, but a turn's events never repeat one.
+        self._used_ids: set[str] = set()
 
-def _begin(
-    turn: Turn, call: pb.ToolCall, tool: Tool | None, parsed: bool
-) -> tuple[pb.ToolCall, Tool | ToolOutput, _Answer]:
-    missing = ToolOutput(f"There is no tool named {call.name!r}.", is_error=True)
-    if not parsed:
-        turn.tool_call(call)
-        return call, ToolOutput("The arguments are not a JSON object.", is_error=True), None
-    if tool is None and any(declared.name == call.name for declared in turn.request.tools):
-        call.actor = pb.ACTOR_CALLER
-    elif tool and tool.needs_approval:
-        call.actor = pb.ACTOR_APPROVER
-    else:
-        turn.tool_call(call)
-        return call, tool or missing, None
-    return call, tool or missing, turn.ask(call)
+    async def run(self, calls: Sequence[Call], transcript: Transcript) -> None:
+        """Report all of a reply's calls, run them side by side, and end that reply."""
+        reported, answers = [], []
+        for call in calls:
+            usable = transcript.is_free_id(call.id) and call.id not in self._used_ids
+            report = self._report(call, call.id if usable else f"call_{secrets.token_hex(12)}")
+            self._used_ids.add(report.id)
+            reported.append(report)
+            if report.actor == pb.ACTOR_NOBODY:
+                self._turn.tool_call(report)
+            answers.append(None if report.actor == pb.ACTOR_NOBODY else self._turn.ask(report))
+        async with asyncio.TaskGroup() as group:
+            tasks = list(map(group.create_task, map(self._finish, calls, reported, answers)))
+        transcript.end_reply(reported, [task.result() for task in tasks])
 
+    def _report(self, call: Call, call_id: str) -> pb.ToolCall:
+        tool, actor = self._own.get(call.name), pb.ACTOR_NOBODY
+        if is_json_object(call.arguments):
+            if tool and tool.needs_approval:
+                actor = pb.ACTOR_APPROVER
+            elif not tool and any(each.name == call.name for each in self._turn.request.tools):
+                actor = pb.ACTOR_CALLER
+        return pb.ToolCall(
+            id=call_id,
+            name=mend(call.name)[:256],
+            arguments_json=object_json(call.arguments),
+            actor=actor,
+            toolset=tool.toolset if tool else "",
+        )
 
-async def _finish(
-    turn: Turn, call: pb.ToolCall, tool: Tool | ToolOutput, answer: _Answer
-) -> pb.ToolResult:
-    if answer is not None and (result := await answer) is not None:
-        return result
-    if isinstance(tool, Tool):
+    async def _finish(
+        self, call: Call, report: pb.ToolCall, answer: Awaitable[pb.ToolResult | None] | None
+    ) -> pb.ToolResult:
+        if answer is not None and (result := await answer) is not None:
+            return result
+        turn, output = self._turn, await self._output(call, report)
+        if images := output.images[:BLOBS_PER_MESSAGE]:
+            name = f"image from {report.name}"
+            self._note(Pictured(report.id, tuple(turn.add_blob(name, *i).id for i in images)))
+        content = mend(output.content)
+        return turn.tool_result(
+            pb.ToolResult(tool_call_id=report.id, content=content, is_error=output.is_error)
+        )
+
+    async def _output(self, call: Call, report: pb.ToolCall) -> ToolOutput:
+        if not is_json_object(call.arguments):
+            return ToolOutput("The arguments are not a JSON object.", is_error=True)
+        if call.name not in self._own:
+            return ToolOutput(f"There is no tool named {report.name!r}.", is_error=True)
+        turn, request = self._turn, self._turn.request
         # The call, and its approval, are on disk before it can have any effect.
         await turn.flush()
-        request = turn.request
         context = ToolContext(
             turn.tenant, turn.session_key, turn.id, request.user_id, request.payload_json
         )
-        tool = await tool.call(call.arguments_json, context)
-    content = mend(tool.content)
-    return turn.tool_result(
-        pb.ToolResult(tool_call_id=call.id, content=content, is_error=tool.is_error)
-    )
+        return await self._own[call.name].call(call.arguments, context)

@@ -7,6 +7,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 import msgspec
 
@@ -27,6 +28,7 @@ from golemd_server.unicode import mend
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _SUMMARY = "A summary of the conversation so far:\n"
+LEFT_OUT = "[Left out here: a part of the conversation that the provider refuses.]"
 
 
 class Filtered(msgspec.Struct, tag=True):
@@ -58,7 +60,20 @@ class ThoughtsDropped(msgspec.Struct, tag=True):
     """The provider refused a signature."""
 
 
-Note = Filtered | Sealed | Summarised | MediaWithheld | ThoughtsDropped
+class Withheld(msgspec.Struct, tag=True):
+    """The provider took the turn's message only without this many of those just before it."""
+
+    count: int
+
+
+class Pictured(msgspec.Struct, tag=True):
+    """These blobs are the images of a call's result."""
+
+    call_id: str
+    blob_ids: tuple[str, ...]
+
+
+Note = Filtered | Sealed | Summarised | MediaWithheld | ThoughtsDropped | Withheld | Pictured
 """What the engine keeps in the journal, as records of the kind RECORD."""
 RECORD = "model"
 
@@ -74,11 +89,14 @@ class Transcript:
         self.messages: list[Message] = []
         self.began = ""
         """The first turn's date, which the system prompt gives."""
+        self.in_doubt = False
+        """The last stored turn did not complete, so the provider may not take all of this."""
         self.encoding: Encoding | None = None
         self._today = ""
         self._call_ids: set[str] = set()
         self._blocks: list[Thought | list[str]] = []
         self._thinking: list[str] = []
+        self._pictures: dict[str, tuple[str, ...]] = {}
 
     def copy(self) -> "Transcript":
         twin = Transcript()
@@ -93,7 +111,9 @@ class Transcript:
         await self.encoding.extend(self.messages, read_blob)
         return self.encoding
 
-    def add_request(self, request: pb.ChatRequest, text: str, date: str) -> None:
+    def add_request(
+        self, request: pb.ChatRequest, text: str, date: str, *, withhold_media: bool = False
+    ) -> None:
         blocks: list[Block] = []
         self.began = self.began or date
         if date != (self._today or self.began):
@@ -101,7 +121,7 @@ class Transcript:
             blocks.append(_dated(date))
         if request.context.strip():
             blocks.append(f"<context>\n{request.context}\n</context>")
-        blocks += map(Attachment, request.blob_ids)
+        blocks += [Attachment(blob_id, withhold_media) for blob_id in request.blob_ids]
         if text.strip() or not request.blob_ids:
             blocks.append(text if text.strip() else "(an empty message)")
         self.messages.append(Message("user", tuple(blocks)))
@@ -136,7 +156,8 @@ class Transcript:
             self.messages.append(Message("user", ("(The conversation begins.)",)))
         self.messages.append(Message("assistant", tuple(blocks)))
         if made:
-            self.messages.append(Message("user", tuple(map(_result, made, results))))
+            shown = [Attachment(i) for call in calls for i in self._pictures.pop(call.id, ())]
+            self.messages.append(Message("user", (*map(_result, made, results), *shown)))
 
     def is_free_id(self, call_id: str) -> bool:
         return call_id not in self._call_ids and _CALL_ID.fullmatch(call_id) is not None
@@ -153,6 +174,17 @@ class Transcript:
                 self._rewrite(_withheld, spare=self._last_request())
             case ThoughtsDropped():
                 self._rewrite(lambda block: None if isinstance(block, Thought) else block)
+            case Pictured():
+                self._pictures[note.call_id] = note.blob_ids
+            case Withheld():
+                self._withhold(note.count)
+
+    def suspects(self) -> list[int]:
+        """Ever longer runs of messages before the last. First, those that got no reply."""
+        earlier = self.messages[:-1]
+        unanswered = len(list(takewhile(lambda m: m.role == "user", reversed(earlier))))
+        counts = unanswered, unanswered + 2, unanswered + 16, len(earlier)
+        return sorted({min(count, len(earlier)) for count in counts} - {0})
 
     def _last_request(self) -> Message | None:
         requests = (m for m in reversed(self.messages) if m.role == "user" and not m.answers_calls)
@@ -171,8 +203,18 @@ class Transcript:
         cut = max(len(self.messages) - note.kept, 0)
         if cut and self.messages[cut].answers_calls:
             cut -= 1
+        self._replace(slice(cut), (_SUMMARY + note.summary,))
+
+    def _withhold(self, count: int) -> None:
+        span = slice(-1 - count, -1)
+        blocks = (block for message in self.messages[span][:1] for block in message.blocks)
+        results = [Result(b.call_id, LEFT_OUT, True) for b in blocks if isinstance(b, Result)]
+        self._replace(span, results or (LEFT_OUT,))
+
+    def _replace(self, span: slice, blocks: Sequence[Block]) -> None:
+        """The span may hold the last mention of the date, so its stand-in gives that again."""
         dated = (_dated(self._today),) if self._today else ()
-        self.messages[:cut] = [Message("user", (_SUMMARY + note.summary, *dated))]
+        self.messages[span] = [Message("user", (*blocks, *dated))]
         self._call_ids = {b.id for m in self.messages for b in m.blocks if isinstance(b, Call)}
         self.encoding = None
 

@@ -20,6 +20,8 @@ class ToolContext:
 class ToolOutput:
     content: str
     is_error: bool = False
+    images: tuple[tuple[str, bytes], ...] = ()
+    """The media type and the bytes of each image that the model is to see."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from golemd_server.engines.tools.contract import Tool, ToolContext, ToolOutput
 from golemd_server.engines.tools.decorator import options_of
-from golemd_server.engines.tools.threads import run_in_thread
+from golemd_server.engines.tools.threads import is_cancellation, run_in_thread
 from golemd_server.errors import SetupError
 
 
@@ -73,9 +73,8 @@ class _Caller:
             bound.arguments.update(dict.fromkeys(self._contexts, context))
             return _output(await self._run(partial(self._function, *bound.args, **bound.kwargs)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # A function can raise CancelledError though nobody cancelled its turn.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from error
+            if is_cancellation(error):
+                raise
             return ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
 
     async def _run(self, call: Callable[[], Any]) -> Any:

@@ -1,6 +1,7 @@
 """One MCP server of golem.yaml, as a list of tools."""
 
 import asyncio
+import base64
 import hashlib
 import logging
 import re
@@ -17,8 +18,12 @@ from golemd_server.engines.tools.contract import Tool, ToolContext, ToolOutput
 from golemd_server.engines.tools.mcp_connection import Connection
 from golemd_server.engines.tools.mcp_transport import Transport
 from golemd_server.errors import SetupError
+from golemd_server.limits import MIB
 
 logger = logging.getLogger(__name__)
+
+# Anthropic refuses a larger one.
+_IMAGE_BASE64_BYTES = 5 * MIB
 
 
 class McpServer:
@@ -153,11 +158,24 @@ def _provider_name(name: str) -> str:
 
 
 def _output(result: types.CallToolResult) -> ToolOutput:
-    lines = [_text(block) for block in result.content]
+    lines, images = [], []
+    for block in result.content:
+        if isinstance(block, types.ImageContent) and (data := _image_bytes(block)):
+            images.append((block.mime_type, data))
+            lines.append(f"[{block.mime_type} image]")
+        else:
+            lines.append(_text(block))
     has_text = any(isinstance(block, types.TextContent) for block in result.content)
     if result.structured_content is not None and not has_text:
         lines.append(msgspec.json.encode(result.structured_content).decode())
-    return ToolOutput("\n".join(lines), result.is_error)
+    return ToolOutput("\n".join(lines), result.is_error, tuple(images))
+
+
+def _image_bytes(image: types.ImageContent) -> bytes | None:
+    try:
+        return base64.b64decode(image.data) if len(image.data) <= _IMAGE_BASE64_BYTES else None
+    except ValueError:
+        return None
 
 
 def _text(block: types.ContentBlock) -> str:
@@ -170,6 +188,6 @@ def _text(block: types.ContentBlock) -> str:
         case types.ResourceLink():
             return f"[{block.name}]({block.uri})"
         case types.EmbeddedResource():
-            return f"[{block.resource.uri} was left out: only text is passed on]"
+            return f"[{block.resource.uri} was left out]"
         case _:
-            return f"[{block.mime_type} content was left out: only text is passed on]"
+            return f"[{block.mime_type} content was left out]"

@@ -1,4 +1,4 @@
-"""Runs code that may block, away from the event loop."""
+"""Runs users' code, which may block or raise anything, without harm to the event loop."""
 
 import asyncio
 import contextvars
@@ -44,6 +44,12 @@ async def run_in_thread(function: Callable[[], T]) -> T:
         return await thread.run(function)
     finally:
         thread.close()
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Code can raise CancelledError uncancelled, and a failed TaskGroup leaves `cancelling` set."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
 def _settle(future: Future[T], function: Callable[[], T]) -> None:
