@@ -15,7 +15,8 @@ class Turn(Protocol):
     """One running turn, as its engine sees it.
 
     The plain methods only buffer: what they take is committed in order, and then
-    delivered. Once the turn has ended they do nothing.
+    delivered. Once the turn has ended they do nothing, and awaiting `flush` or `pace`
+    raises `CancelledError`.
     """
 
     id: str
