@@ -10,7 +10,7 @@ import msgspec
 
 from golemd_server.directory.config import GolemConfig
 from golemd_server.directory.contents import AssistantDirectory
-from golemd_server.directory.load import _parse_config, read_section
+from golemd_server.directory.load import parse_config, read_section
 from golemd_server.directory.reader import Reader
 from golemd_server.directory.section import Positive, Section
 from golemd_server.directory.setting import Setting, fold, shown
@@ -119,7 +119,7 @@ def load_on_demand_keys(path: Path, warn: Callable[[str], None]) -> AssistantDir
     return AssistantDirectory(
         path=path.absolute(),
         config=GolemConfig(),
-        settings=_parse_config(path),
+        settings=parse_config(path),
         variables=load_variables(path / ".env", warn),
     )
 

@@ -35,7 +35,7 @@ def load_directory(path: Path, overrides: Mapping[str, Any] = {}) -> AssistantDi
     `overrides` has golem.yaml's keys and is merged over it. Its values are never expanded.
     """
     warnings: list[str] = []
-    settings = _parse_config(path)
+    settings = parse_config(path)
     variables = load_variables(path / ".env", warnings.append)
     config = _read_config(settings, overrides, Reader(variables, warnings.append))
     instructions = read_text(path / "AGENTS.md")
@@ -73,7 +73,7 @@ def read_section(
     return section
 
 
-def _parse_config(path: Path) -> Setting:
+def parse_config(path: Path) -> Setting:
     file = path / "golem.yaml"
     text = read_text(file)
     if text or file.is_file():
