@@ -82,7 +82,7 @@ class Server:
         await self._health.update(runtime)
         await runtime.drain(runtime.config.drain_seconds if grace is None else grace)
         # Every turn has ended. Let the last events reach their readers.
-        transports = self._listeners[0], *self._doors
+        transports: list[grpc.aio.Server | Door] = [self._listeners[0], *self._doors]
         await asyncio.gather(*(each.stop(_LAST_WRITES_SECONDS) for each in transports))
         with suppress(OSError):
             (runtime.directory.state / ADDRESS_FILE).unlink()
