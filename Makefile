@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install -q -c constraints.txt
 .PHONY: run test test-external install lint bench
 
 run: .venv/.local .venv/.web
-	@test -f "$(DIR)/golem.yaml" || $(BIN)/golemd init "$(DIR)"
+	@test -f "$(DIR)/golem.yaml" || $(BIN)/golemd init "$(DIR)" > /dev/null
 	@exec $(BIN)/golemd serve --dir "$(DIR)" --listen "$(LISTEN)" --web "$(WEB)"
 
 test: install
@@ -34,7 +34,8 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) -e '.[$*]'
+	@echo "Installing golemd[$*] into .venv"
+	@$(INSTALL) -e '.[$*]'
 	@touch $@
 
 include scripts/generate.mk

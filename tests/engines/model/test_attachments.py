@@ -41,9 +41,16 @@ async def test_images_pdfs_and_text_go_in_each_providers_form(start, provider, e
             assert pdf["file"]["file_data"] == f"data:application/pdf;base64,{encoded(PDF)}"
 
 
+async def test_a_file_of_no_known_type_is_read_if_it_is_text(start, provider):
+    server = await start()
+    completed(await server.chat("", blob_ids=[await upload(server, b"FROM x", "Dockerfile")]))
+    assert b"FROM x" in provider.requests[0].raw
+
+
 @pytest.mark.parametrize(
     ("data", "name", "problem"),
     [
+        (b"ELF\0", "program", "application/octet-stream"),
         (b"PK", "a.zip", "application/zip"),
         ("hi".encode("utf-16"), "a.txt", "not UTF-8"),
         (PNG, "a.png", "image/png"),

@@ -37,7 +37,8 @@ def open_attachment(
     kind = "image/jpeg" if kind == "image/jpg" else kind
     name = msgspec.json.encode(blob.name).decode()
     label = f"the file {name} ({kind})"
-    if _TEXT.fullmatch(kind):
+    # Names such as Dockerfile or x.toml tell an upload nothing of their type.
+    if _TEXT.fullmatch(kind) or (kind == "application/octet-stream" and b"\0" not in data):
         try:
             return f"<file name={name}>\n{data.decode('utf-8-sig')}\n</file>"
         except UnicodeDecodeError:
