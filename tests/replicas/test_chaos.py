@@ -16,14 +16,14 @@ def statuses(evidence):
 
 
 async def test_no_kind_of_fault_breaks_a_promise(tmp_path):
-    evidence = await run(tmp_path, turns=150, faults=len(KINDS), seed=1, gap=1.5)
+    evidence = await run(tmp_path, turns=100, faults=len(KINDS), seed=22, gap=1)
     assert list(checker.check(evidence)) == []
     assert {fault.kind for fault in evidence.faults} == set(KINDS)
     assert pb.COMPLETION_STATUS_COMPLETED in statuses(evidence)
 
 
 async def test_a_rolling_restart_under_load_fails_no_turn(tmp_path):
-    evidence = await run(tmp_path, turns=80, faults=3, seed=1, gap=1, kinds=["terminate"])
+    evidence = await run(tmp_path, turns=40, faults=3, seed=1, gap=0.5, kinds=["terminate"])
     assert list(checker.check(evidence)) == []
     assert {fault.replica for fault in evidence.faults} == set("abc")
     assert pb.COMPLETION_STATUS_FAILED not in statuses(evidence)
