@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -266,3 +267,22 @@ async def test_stopping_mid_reply_leaves_no_task(launch, gate):
     assert tasks()
     await bot.gateway.stop(0)
     assert not tasks()
+
+
+async def test_a_reply_that_is_slow_to_measure_holds_up_no_other_chat(launch):
+    measuring, go_on = threading.Event(), threading.Event()
+
+    class Slow(MemoryChannel):
+        def length(self, text):
+            if text == "[[[":
+                measuring.set()
+                go_on.wait(5)
+            return len(text)
+
+    bot = await launch(chat=Slow)
+    await bot.chat.say("[[[")
+    await eventually(measuring.is_set)
+    await bot.chat.say("hi", chat_id="other")
+    await bot.chat.shows("hi")
+    go_on.set()
+    await bot.chat.shows("hi", "[[[")

@@ -159,3 +159,23 @@ def test_markdown_becomes_each_apps_markup():
 def test_markdown_that_nests_without_end_is_sent_as_text():
     text = "*" * 1900 + "a" + "*" * 1900
     assert TelegramMarkup().render(text) == text
+
+
+def test_text_that_is_nested_too_deeply_to_parse_is_not_dropped():
+    assert "the end" in SlackMarkup().render("start\n\n" + "- " * 20 + "the end")
+
+
+def test_a_table_of_far_more_cells_than_characters_is_sent_as_text():
+    text = "|a" * 500 + "\n" + "|-" * 500 + "\na" * 900
+    assert len(SlackMarkup().render(text)) == len(text)
+
+
+def test_a_piece_that_stays_just_too_long_is_measured_only_a_few_times():
+    measured = []
+
+    def length(piece):
+        measured.append(piece)
+        return 4001 if len(piece) > 800 else len(piece)
+
+    assert len(next(split("a " * 4000, 4000, length))) <= 800
+    assert len(measured) < 20

@@ -127,7 +127,10 @@ class ChannelAdapter(ABC):
         return ""
 
     def length(self, text: str) -> int:
-        """How much of `max_message_length` the text takes: by default, its UTF-16 units."""
+        """How much of `max_message_length` the text takes: by default, its UTF-16 units.
+
+        It is called in a thread.
+        """
         return len(text.encode("utf-16-le")) // 2
 
     def rate_limit(self, message: ChannelMessage, editing: bool) -> tuple[str, float]:

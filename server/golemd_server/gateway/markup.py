@@ -4,15 +4,19 @@ All text is escaped, and a link must be to the web or to an email address. So th
 in the result is what is written here, and none of that notifies anyone.
 """
 
+import asyncio
 import html
 import re
 from abc import ABC, abstractmethod
+from contextlib import suppress
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 # The time that a run of brackets takes grows with the nesting that is allowed.
-_PARSER = MarkdownIt("js-default", {"maxNesting": 32})
+_NESTING = 32
+_PARSER = MarkdownIt("js-default", {"maxNesting": _NESTING})
+_TABLE_CELLS = 5000
 _SAFE_LINK = re.compile(r"(?i)(https?://|mailto:)[^\s<>|\"]+")
 _EVERYONE = re.compile(r"(?i)(?<![a-z0-9])@(?=(all|channel|everyone|group|here)\b)")
 
@@ -41,12 +45,21 @@ class Markup(ABC):
         return _EVERYONE.sub("@\u2060", self.escape(text))
 
     def render(self, markdown: str) -> str:
-        try:
-            tree = SyntaxTreeNode(_PARSER.parse(markdown))
-            shows_text = any(node.content.strip() for node in tree.walk(include_self=False))
-            return self._blocks(tree, "\n\n") if shows_text else self.plain(markdown)
-        except RecursionError:
+        """Markdown that cannot be shown whole, or only at great cost, is sent as it is written."""
+        if _most_cells(markdown) > _TABLE_CELLS:
             return self.plain(markdown)
+        with suppress(RecursionError):
+            tokens = _PARSER.parse(markdown)
+            # The parser drops what is nested more deeply.
+            if all(token.level < _NESTING - 1 for token in tokens):
+                tree = SyntaxTreeNode(tokens)
+                if any(node.content.strip() for node in tree.walk(include_self=False)):
+                    return self._blocks(tree, "\n\n")
+        return self.plain(markdown)
+
+    async def rendered(self, markdown: str) -> str:
+        """`render`, beside the event loop."""
+        return await asyncio.to_thread(self.render, markdown)
 
     def _blocks(self, parent: SyntaxTreeNode, gap: str) -> str:
         return gap.join(map(self._block, parent.children))
@@ -131,6 +144,12 @@ class TelegramMarkup(Markup):
 
     def visible(self, markup: str) -> str:
         return html.unescape(re.sub(r"<[^>]*>", "", markup))
+
+
+def _most_cells(markdown: str) -> int:
+    """A bound on the tables' size, which their text does not give: short rows are filled up."""
+    blocks = (re.split("[\r\n]", block) for block in markdown.split("\n\n"))
+    return sum(len(lines) * max(line.count("|") for line in lines) for lines in blocks)
 
 
 def _depth(node: SyntaxTreeNode, kind: str) -> int:

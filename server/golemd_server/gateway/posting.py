@@ -1,5 +1,6 @@
 """Posts what one message is answered with, recording each post so that none is made twice."""
 
+import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable
@@ -28,7 +29,7 @@ class Posting:
 
     async def show(self, text: str, *, draft: bool = False) -> bool:
         """Make the reply's posts show this text. False if it takes more than `MOST_POSTS`."""
-        posts, pieces = self._delivery.posts, self._split(text)
+        posts, pieces = self._delivery.posts, await self._split(text)
         shown = pieces[:MOST_POSTS]
         for index, piece in enumerate(shown):
             if index == len(posts):
@@ -47,15 +48,16 @@ class Posting:
 
     async def notice(self, name: str, text: str) -> None:
         """Post beside the reply, unless a notice of this name has been."""
-        for number, piece in enumerate(self._split(text)):
+        for number, piece in enumerate(await self._split(text)):
             await self._once(f"{name}.{number}", partial(self._adapter.reply, self._message, piece))
 
     async def file(self, name: str, file_name: str, data: bytes) -> None:
         await self._once(name, partial(self._adapter.send_file, self._message, file_name, data))
 
-    def _split(self, text: str) -> list[str]:
+    async def _split(self, text: str) -> list[str]:
         pieces = split(text, self._adapter.max_message_length, self._length)
-        return list(islice(pieces, MOST_POSTS + 1))
+        # Some Markdown takes seconds to measure, and the other chats must not wait for that.
+        return await asyncio.to_thread(lambda: list(islice(pieces, MOST_POSTS + 1)))
 
     async def _once(self, name: str, call: Callable[[], Awaitable[object]]) -> None:
         async def send() -> None:

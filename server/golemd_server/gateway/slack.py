@@ -89,7 +89,7 @@ class SlackAdapter(ChannelAdapter):
             self._web.chat_postMessage,
             channel=message.chat_id,
             thread_ts=message.thread_id or None,
-            text=_MARKUP.render(text),
+            text=await _MARKUP.rendered(text),
             # A preview fetches whatever address the model wrote.
             unfurl_links=False,
             unfurl_media=False,
@@ -98,7 +98,7 @@ class SlackAdapter(ChannelAdapter):
         return str(posted["ts"])
 
     async def edit(self, message: ChannelMessage, post_id: str, text: str) -> None:
-        fields = {"channel": message.chat_id, "ts": post_id, "text": _MARKUP.render(text)}
+        fields = {"channel": message.chat_id, "ts": post_id, "text": await _MARKUP.rendered(text)}
         await _call("chat.update", self._web.chat_update, **fields, **_AS_WRITTEN)
 
     async def delete(self, message: ChannelMessage, post_id: str) -> None:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from itertools import count
 
 _FENCE = re.compile(
     r"(?P<margin>[ \t>]*+(?:(?:[-*+]|\d+[.)]) +)?)(?P<marks>`{3,}+(?!.*`)|~{3,}+)(?P<info>.*)"
@@ -18,12 +19,13 @@ def split(text: str, limit: int, length: Callable[[str], int]) -> Iterator[str]:
     rest = text.replace("\r\n", "\n").strip()
     while rest:
         room = limit
-        while True:
+        for tries in count():
             piece, after = _cut(rest, room)
             size = length(piece)
             if size <= limit or room == 1:
                 break
-            room = max(1, min(room, len(piece)) * limit // size - 1)
+            # The step doubles, as the text that is cut off may have taken no room at all.
+            room = max(1, min(room, len(piece)) * limit // size - 2**tries)
         rest = after
         if piece.strip():
             yield piece

@@ -182,5 +182,5 @@ async def _formatted(send: Callable[..., Awaitable[T]], text: str) -> T:
     send = partial(send, parse_mode="HTML", link_preview_options=_NO_PREVIEW)
     # Telegram refuses a whole message for one link that it does not like.
     with suppress(errors.BadRequest):
-        return await send(text=_MARKUP.render(text))
+        return await send(text=await _MARKUP.rendered(text))
     return await send(text=_MARKUP.plain(text))
