@@ -138,12 +138,15 @@ class Connection:
         self._patience = self._retry_for
         return response
 
-    async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def retry(self, attempt: Callable[[], Awaitable[T]], *, unless: str | None = None) -> T:
+        """Try until there is an answer. An error whose reason is `unless` counts as one."""
         backoff = Backoff(self.clock)
         while True:
             try:
                 return await attempt()
             except CallError as error:
+                if error.reason == unless:
+                    raise
                 await self.wait_or_raise(error, backoff)
 
     async def wait_or_raise(self, error: CallError, backoff: Backoff) -> None:
@@ -159,13 +162,14 @@ class Connection:
         loop = asyncio.get_running_loop()
         waiting_since: float | None = loop.time()
         timer: asyncio.TimerHandle
+        went_silent = False
 
         # One timer that looks now and then costs far less than a timeout for each response.
         def check() -> None:
-            nonlocal timer
+            nonlocal timer, went_silent
             waited = 0 if waiting_since is None else loop.time() - waiting_since
             if waited >= SILENCE_SECONDS:
-                call.cancel()
+                went_silent = call.cancel()
             else:
                 timer = loop.call_later(SILENCE_SECONDS - waited, check)
 
@@ -179,6 +183,8 @@ class Connection:
         except grpc.aio.AioRpcError as error:
             raise errors.from_rpc(error) from None
         except asyncio.CancelledError:
+            if went_silent:
+                raise errors.dropped("the call went silent") from None
             self._explain_cancellation()
             raise
         finally:
@@ -192,7 +198,7 @@ class Connection:
         """gRPC reports a cancelled call as if the task were cancelled. Tell the two apart."""
         task = asyncio.current_task()
         if task is not None and not task.cancelling():
-            raise errors.closed("client") if self.closed else errors.dropped("the call went silent")
+            raise errors.closed("client") if self.closed else errors.dropped("the call was ended")
 
 
 def _headers(api_key: str | None, metadata: Mapping[str, str]) -> tuple[tuple[str, str], ...]:

@@ -1,12 +1,14 @@
-"""Calls the user's functions. One that raises is logged and disturbs nothing."""
+"""Calls the user's functions. A listener that raises is logged and disturbs nothing."""
 
 import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from enum import Enum
+from typing import TypeVar
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 # The loop holds tasks only weakly.
 _running: set[asyncio.Task[None]] = set()
@@ -66,6 +68,17 @@ def notify(listener: Callable[..., object] | None, *arguments: object) -> None:
         task = asyncio.create_task(_finish(result))
         _running.add(task)
         task.add_done_callback(_running.discard)
+
+
+async def run_apart(work: Awaitable[T]) -> T:
+    """Await the user's code. A cancellation that was not meant for this task becomes an error."""
+    try:
+        # In a task of its own, since on Python 3.11 a failed TaskGroup spoils `cancelling()`.
+        return await asyncio.ensure_future(work)
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("it awaited something that was cancelled") from error
 
 
 async def _finish(result: Awaitable[object]) -> None:

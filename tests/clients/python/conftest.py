@@ -58,15 +58,12 @@ def start_program(cleanup):
 def imitate(cleanup):
     """Serves the given handlers, to play faults that golemd itself does not have."""
 
-    async def start(credentials=None, **handlers):
+    async def start(**handlers):
         servicer = AssistantServiceServicer()
         vars(servicer).update(handlers)
         server = grpc.aio.server()
         add_AssistantServiceServicer_to_server(servicer, server)
-        if credentials:
-            port = server.add_secure_port("127.0.0.1:0", credentials)
-        else:
-            port = server.add_insecure_port("127.0.0.1:0")
+        port = server.add_insecure_port("127.0.0.1:0")
         await server.start()
         cleanup.push_async_callback(server.stop, 0)
         servicer.address = f"127.0.0.1:{port}"

@@ -1,5 +1,8 @@
 """Reads the client's streams."""
 
+import asyncio
+from contextlib import suppress
+
 from tests.harness.events import kind
 
 
@@ -13,3 +16,14 @@ async def until(events, wanted):
     while kind(seen[-1]) != wanted:
         seen.append(await anext(events))
     return seen
+
+
+async def survive_a_failed_task_group():
+    """On Python 3.11 this leaves the task's `cancelling()` at 1 for good."""
+
+    async def fail():
+        raise ValueError
+
+    with suppress(ExceptionGroup):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())

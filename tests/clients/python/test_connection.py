@@ -1,51 +1,52 @@
-import datetime
-import ipaddress
-
 import grpc
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from golemd import CallError, Client
 from golemd import v1 as pb
+from tests.harness.credentials import Authority
 
 
-def self_signed():
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=test")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(loopback, critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    return key.private_bytes(pem, *private), certificate.public_bytes(pem)
-
-
-async def test_the_key_and_metadata_go_over_tls_to_a_trusted_server_only(
-    imitate, connect, tmp_path
-):
+async def test_the_key_and_metadata_go_with_a_call(imitate, connect):
     seen = []
 
     async def get_assistant(request, context):
         seen.append(dict(context.invocation_metadata()))
-        return pb.GetAssistantResponse(name="secure")
+        return pb.GetAssistantResponse()
 
-    key, certificate = self_signed()
-    (tmp_path / "ca.pem").write_bytes(certificate)
-    credentials = grpc.ssl_server_credentials([(key, certificate)])
-    server = await imitate(credentials, GetAssistant=get_assistant)
-
-    with pytest.raises(CallError, match=r"(?i)handshake|certificate"):
-        await connect(server, tls=True, connect_timeout=0).get_assistant()
-    client = connect(server, tls=tmp_path / "ca.pem", api_key="k1\r\n", metadata={"X-Team": "red"})
-    assert (await client.get_assistant()).name == "secure"
+    server = await imitate(GetAssistant=get_assistant)
+    await connect(server, api_key="k1\r\n", metadata={"X-Team": "red"}).get_assistant()
     [headers] = seen
     assert (headers["authorization"], headers["x-team"]) == ("Bearer k1", "red")
+
+
+async def test_tls_takes_only_a_certificate_from_the_given_authority(serve, connect, tmp_path):
+    authority, key = Authority(), "c" * 32
+    server = await serve(tls=authority.install(tmp_path / "tls"), auth={"tokens": [{"token": key}]})
+    (tmp_path / "ours.pem").write_bytes(authority.pem)
+    (tmp_path / "other.pem").write_bytes(Authority("other").pem)
+
+    for tls in (True, tmp_path / "other.pem"):
+        with pytest.raises(CallError, match=r"(?i)handshake|certificate"):
+            await connect(server, tls=tls, api_key=key, connect_timeout=0).get_assistant()
+    assert await connect(server, tls=tmp_path / "ours.pem", api_key=key).ask("Hi", "s") == "Hi"
+
+
+async def test_a_client_and_a_worker_pass_mutual_tls_only_with_a_certificate(
+    serve, connect, start_worker, tmp_path
+):
+    async def answer(prompt, reply):
+        reply.append_body("Welcome")
+
+    authority, ca = Authority(), tmp_path / "ca.pem"
+    ca.write_bytes(authority.pem)
+    server = await serve("worker", tls={**authority.install(tmp_path / "tls"), "clientCa": str(ca)})
+    certificate, key = authority.issue()
+    tls = grpc.ssl_channel_credentials(authority.pem, key, certificate)
+
+    with pytest.raises(CallError, match="UNAVAILABLE"):
+        await connect(server, tls=ca, connect_timeout=0).ask("Hi", "s")
+    await start_worker(server, answer, tls=tls)
+    assert await connect(server, tls=tls).ask("Hi", "s") == "Welcome"
 
 
 async def test_a_client_and_a_worker_each_need_their_own_key(serve, connect, start_worker):

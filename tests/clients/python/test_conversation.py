@@ -27,6 +27,7 @@ FIELDS = {
     "stopReason": lambda m: m.message.stop_reason,
     "partCount": lambda m: len(m.message.parts),
     "toolCallId": lambda m: m.call.id,
+    "callPending": lambda m: m.call.pending,
     "toolName": lambda m: m.tool_name,
     "toolsetName": lambda m: m.toolset_name,
     "parameter": lambda m: m.parameter,

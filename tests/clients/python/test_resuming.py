@@ -6,7 +6,7 @@ import pytest
 from golemd import CallError, connection
 from golemd import v1 as pb
 from golemd_server.testing import ScriptedEngine
-from tests.clients.python.reading import collect, until
+from tests.clients.python.reading import collect, survive_a_failed_task_group, until
 from tests.harness.events import completion, eventually, kinds, text
 from tests.provider import Gate
 
@@ -131,6 +131,7 @@ async def test_a_stream_with_no_completion_is_resumed(imitate, connect, monkeypa
         yield COMPLETED
 
     client = connect(await imitate(Chat=chat, Watch=watch))
+    await survive_a_failed_task_group()
     assert await collect(client.chat("Hi", "s")) == [ACCEPTED, COMPLETED]
     assert watches[0] == pb.WatchRequest(session_key="s", after_sequence=1, turn_id="t")
 

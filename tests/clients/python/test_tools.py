@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -158,3 +159,94 @@ async def test_a_chat_raises_when_its_answer_is_refused(imitate, connect):
     client = connect(await imitate(Chat=chat, AnswerToolCall=answer))
     with pytest.raises(CallError, match="not yours"):
         await client.ask("Go", approve=lambda call: True)
+
+
+async def test_the_approver_sees_large_arguments_whole(serve, connect):
+    call, seen = call_of("wipe", pb.ACTOR_APPROVER, command=" " * 400_000 + "rm"), []
+    await connect(await serve(ScriptedEngine(call))).ask("Go", approve=seen.append)
+    assert [each.arguments_json for each in seen] == [call.arguments_json]
+
+
+async def test_a_denial_whose_reason_is_too_long_still_denies(serve, connect):
+    client = connect(await serve(ScriptedEngine(call_of("wipe", pb.ACTOR_APPROVER))))
+    events = await collect(client.chat("Go", approve=lambda call: "no" * 1_000_000))
+
+    [answer] = [event.tool_answer for event in events if kind(event) == "tool_answer"]
+    assert not answer.approved and "refused" in answer.reason
+
+
+@pytest.mark.parametrize("actor", [pb.ACTOR_CALLER, pb.ACTOR_APPROVER])
+async def test_a_call_is_answered_though_its_function_awaited_something_cancelled(
+    serve, connect, actor
+):
+    async def broken(*_):
+        (future := asyncio.Future()).cancel()
+        await future
+
+    client = connect(await serve(ScriptedEngine(call_of("broken", actor)), timeout=5))
+    events = await collect(client.chat("Go", tools=[broken], approve=broken))
+    assert [is_error for _, is_error in results(events)] == [True]
+    assert completion(events).status == pb.COMPLETION_STATUS_COMPLETED
+
+
+async def test_a_reset_that_erases_a_calls_arguments_ends_the_chat_with_its_completion(
+    serve, connect
+):
+    async def download_too_late(*arguments):
+        await server.reset()
+        try:
+            return await download(*arguments)
+        finally:
+            refused.set()
+
+    server = await serve(ScriptedEngine(call_of("measure", text="x" * 400_000)))
+    client, refused = connect(server), asyncio.Event()
+    download, client.download_file = client.download_file, download_too_late
+    chat = client.chat("Go", tools=[Tool(len, name="measure", schema={"type": "object"})])
+    await until(chat, "tool_call")
+    await refused.wait()
+
+    assert completion(await collect(chat)).abort_reason == pb.ABORT_REASON_RESET
+
+
+@pytest.mark.parametrize("how", ["answer", "result", "reset"])
+async def test_a_watchers_tool_is_stopped_once_its_call_waits_no_more(
+    serve, connect, proxy_to, how
+):
+    started, stopped, give_up = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def wait():
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    async def ask(turn):
+        asking = asyncio.ensure_future(turn.ask(call_of("wait")))
+        try:
+            await give_up.wait()
+        finally:
+            asking.cancel()
+        turn.tool_result(pb.ToolResult(tool_call_id="wait", is_error=True))
+
+    server = await serve(ScriptedEngine([ask, asyncio.Event()]))
+    proxy = await proxy_to(server)
+    client = connect(proxy)
+    watching = asyncio.create_task(collect(client.watch(tools=[wait])))
+    await server.start_chat().read()
+    await started.wait()
+
+    if how == "answer":
+        await client.answer_tool_call("", "wait", result="mine")
+    elif how == "result":
+        give_up.set()
+    else:
+        # A watcher that was away sees none of the erased turn's events.
+        proxy.swallow()
+        await server.reset()
+        proxy.cut()
+    await asyncio.wait_for(stopped.wait(), 5)
+    assert watching.cancel()
+    with suppress(asyncio.CancelledError):
+        await watching

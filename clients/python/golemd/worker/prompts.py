@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from golemd import errors
 from golemd import v1 as pb
 from golemd.connection import Connection
+from golemd.listeners import run_apart
 from golemd.worker.reply import Reply, read_message
 
 Handler = Callable[[pb.Prompt, Reply], Awaitable[None]]
@@ -86,7 +87,7 @@ class PromptRunner:
             snapshot = await self._snapshot(job.prompt)
             reply = job.reply = Reply(self._connection, lease_id, key[0], snapshot)
             try:
-                await self._handle(job, reply)
+                await run_apart(self._handle(job, reply))
             except Exception as error:
                 is_about_reply = error is reply.error or reply.is_finished
                 if not (is_about_reply and isinstance(error, errors.REPLY_GONE)):
@@ -101,12 +102,7 @@ class PromptRunner:
         self._jobs.pop(key, None)
 
     async def _handle(self, job: _Job, reply: Reply) -> None:
-        try:
-            await self._handler(job.prompt, reply)
-        except asyncio.CancelledError as error:
-            if job.task and job.task.cancelling():
-                raise
-            raise RuntimeError("the handler awaited something that was cancelled") from error
+        await self._handler(job.prompt, reply)
         if not reply.is_finished and not job.stopped:
             await reply.finalize()
 

@@ -61,6 +61,8 @@ class Subscription:
                 if self.state == "connected":
                     logger.warning("lost the subscription: %s", error)
                     self._listeners.emit("disconnect", error)
+                elif error.reason == "TOO_MANY_CALLS":
+                    logger.warning("waiting to subscribe: %s", error)
                 self._enter("connecting")
                 if isinstance(error, LeaseLostError):
                     self._prompts.stop_all_but()

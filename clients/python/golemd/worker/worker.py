@@ -6,6 +6,7 @@ import signal
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self, Unpack
 
 from golemd import errors
@@ -168,7 +169,9 @@ class Worker:
             type=type,
             payload_json=payload_json(payload),
         )
-        response = await self._connection.call(self._connection.replies.OpenReply, request)
+        attempt = partial(self._connection.attempt, self._connection.replies.OpenReply, request)
+        # Waiting makes no room: the caller must finish some of its open replies.
+        response = await self._connection.retry(attempt, unless="TOO_MANY_CALLS")
         return Reply(self._connection, request.lease_id, session_key, response.reply)
 
     async def bind_reply(self, session_key: str, reply_id: str) -> Reply:

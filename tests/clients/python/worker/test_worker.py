@@ -5,6 +5,8 @@ import pytest
 from golemd import CallError
 from golemd import v1 as pb
 from golemd.worker import LeaseLostError, Worker, normalize_message
+from golemd_server import limits
+from tests.clients.python.reading import survive_a_failed_task_group
 from tests.harness.events import completion, eventually, read_until, text
 from tests.harness.servers import read_all
 
@@ -58,6 +60,7 @@ async def raise_error(reply):
 
 
 async def await_cancelled_task(reply):
+    await survive_a_failed_task_group()
     task = asyncio.create_task(asyncio.Event().wait())
     task.cancel()
     await task
@@ -305,6 +308,36 @@ async def test_a_worker_that_the_server_refuses_says_why(serve):
     worker = Worker(Halting(), (await serve("worker")).address, max_concurrent=-1)
     with pytest.raises(CallError, match="max_concurrent"):
         await worker.run()
+
+
+async def test_a_capacity_over_the_servers_cap_still_gets_prompts(serve, start_worker):
+    server, handler = await serve("worker"), Halting()
+    handler.go.set()
+    await start_worker(server, handler, max_concurrent=10 * limits.WORKER_PROMPTS)
+    assert text(await server.chat()) == "ab"
+
+
+@pytest.mark.parametrize("limit", ["OPEN_REPLIES_PER_SESSION", "OPEN_REPLIES_PER_LEASE"])
+async def test_one_open_reply_too_many_is_refused_at_once(serve, start_worker, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 1)
+    worker = await start_worker(await serve(), retry_for=3600)
+    first = await worker.start_reply("s")
+
+    with pytest.raises(CallError, match="finish some") as refusal:
+        await asyncio.wait_for(worker.start_reply("s"), 5)
+    assert refusal.value.reason == "TOO_MANY_CALLS"
+    await first.finalize()
+    await worker.start_reply("s")
+
+
+async def test_a_worker_that_waits_for_a_free_stream_says_why(serve, start_worker, caplog):
+    server = await serve("worker", maxStreamsPerTenant=1)
+    first = await start_worker(server, Halting())
+    second = asyncio.create_task(start_worker(server, Halting()))
+
+    await eventually(lambda: "waiting to subscribe: RESOURCE_EXHAUSTED" in caplog.text)
+    await first.dispose()
+    await second
 
 
 def test_a_foreign_message_gains_our_names_and_keeps_its_own():
