@@ -24,7 +24,7 @@ type Tool struct {
 	// InputSchema is the JSON Schema of the arguments. Empty means no arguments.
 	InputSchema string
 	// Run returns the result for the model, which is told of an error or a panic instead.
-	// Calls may overlap. ctx ends when the chat does.
+	// Calls may overlap. ctx ends when the chat does, or when the call has had another answer.
 	Run func(ctx context.Context, arguments json.RawMessage) (string, error)
 }
 
@@ -48,17 +48,25 @@ func (c *Client) ChatWithTools(ctx context.Context, request *pb.ChatRequest, too
 	return func(yield func(*pb.StreamEvent, error) bool) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
+		working := map[string]context.CancelFunc{}
 		for event, err := range c.Chat(ctx, request) {
 			if handle := toolbox.handler(event.GetToolCall()); handle != nil {
 				// A copy, because the caller is free to change the event that it is given.
 				call, turnID := proto.CloneOf(event.GetToolCall()), event.TurnId
+				work, stop := context.WithCancel(ctx)
+				working[call.Id] = stop
 				go func() {
-					err := c.answer(ctx, request.SessionKey, turnID, call, handle)
+					err := c.answer(work, request.SessionKey, turnID, call, handle)
 					// NotFound means that a reset erased the turn, which its completion will say.
-					if err != nil && status.Code(err) != codes.NotFound {
+					if err != nil && work.Err() == nil && status.Code(err) != codes.NotFound {
 						cancel(err)
 					}
 				}()
+			}
+			answered := cmp.Or(event.GetToolAnswer().GetToolCallId(), event.GetToolResult().GetToolCallId())
+			if stop, ok := working[answered]; ok {
+				stop()
+				delete(working, answered)
 			}
 			if !yield(event, err) {
 				return

@@ -60,11 +60,14 @@ export class Answerer {
       const key = `${turnId} ${event.value.toolCallId}`;
       this.#working.get(key)?.abort();
       this.#working.delete(key);
+    } else if (event.case === "reset") {
+      this.close(); // It may have erased the results before they were seen.
     }
   }
 
   close(): void {
     for (const work of this.#working.values()) work.abort();
+    this.#working.clear();
   }
 
   async #answer(turnId: string, pending: ToolCall, signal: AbortSignal): Promise<void> {

@@ -54,8 +54,11 @@ function changes(reply: Reply, { event, turnId, createTime }: pb.StreamEvent): P
     case "thinking":
       return { parts: withThinking(reply, event.value) };
     case "toolCall":
-    case "toolResult":
       return { parts: withPart(reply, create(pb.PartSchema, { kind: event })) };
+    case "toolResult": {
+      const added = withPart(reply, create(pb.PartSchema, { kind: event }));
+      return { parts: settled(added, (call) => call.id === event.value.toolCallId) };
+    }
     case "toolAnswer":
       return { parts: settled(parts, (call) => call.id === event.value.toolCallId) };
     case "edit":

@@ -260,6 +260,32 @@ async def test_a_cancel_stops_a_running_tool(chat, serve):
     assert client.failure is None
 
 
+@pytest.mark.parametrize("how", ["answer", "result"])
+async def test_a_tool_is_stopped_once_its_call_waits_no_more(chat, serve, how):
+    give_up = asyncio.Event()
+
+    async def ask(turn):
+        asking = asyncio.ensure_future(turn.ask(call("wait")))
+        await give_up.wait()
+        if how == "answer":
+            await asking
+        elif asking.cancel():
+            turn.tool_result(pb.ToolResult(tool_call_id="wait", content="mine"))
+
+    # "stopped" returns only once "wait" has.
+    server = await serve(ScriptedEngine([ask, call("stopped")]), timeout=5)
+    async with chat(server.address) as client:
+        await client.until("tool_call")
+        if how == "answer":
+            answer = pb.AnswerToolCallRequest(tool_call_id="wait", result="mine")
+            await server.stub.AnswerToolCall(answer)
+        give_up.set()
+        events = await client.until()
+
+    assert results(events) == {"wait": ("mine", False), "stopped": ("yes", False)}
+    assert client.failure is None
+
+
 async def test_a_tool_runs_once_through_cuts_and_a_replay(chat, serve):
     counts = [pb.ToolCall(id=f"c{n}", name="count", actor=pb.ACTOR_CALLER) for n in range(8)]
     server = await serve(ScriptedEngine(counts))

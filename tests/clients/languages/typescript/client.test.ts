@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { type TestContext, test } from "node:test";
+import { createRouterTransport } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
 import {
   CallError,
@@ -244,4 +245,28 @@ test("a one-off call that the engine cannot make is a typed error", async (t) =>
   const request = { messages: [{ body: "hi" }] };
   await assert.rejects(client.complete(request), { reason: "UNSUPPORTED", transient: false });
   await assert.rejects(client.countTokens(request), { reason: "UNSUPPORTED" });
+});
+
+test("a reset stops a watcher's tool, though it erased the call's result", async (t) => {
+  const call = { id: "c", name: "wait", actor: pb.Actor.CALLER, pending: true };
+  const transport = createRouterTransport(({ service }) =>
+    service(pb.AssistantService, {
+      async *watch() {
+        yield { sequence: 1n, turnId: "t", event: { case: "toolCall" as const, value: call } };
+        yield { sequence: 9n, event: { case: "reset" as const, value: {} } };
+      },
+    }),
+  );
+  const client = new Client(transport);
+  t.after(() => client.close());
+  let wanted: AbortSignal | undefined;
+  const run = (_: unknown, { signal }: { signal: AbortSignal }) => {
+    wanted = signal;
+    return new Promise(() => {});
+  };
+  for await (const { event } of client.watch("s", { tools: [{ name: "wait", run }] })) {
+    if (event.case !== "reset") continue;
+    assert.equal(wanted?.aborted, true);
+    break;
+  }
 });

@@ -26,7 +26,8 @@ function fieldsOf(message: ConversationMessage): Record<string, unknown> {
     }
     case "tool-call": {
       const { call, result } = message;
-      return { ...fields, toolCallId: call.id, result: result?.content, isError: result?.isError };
+      const ofCall = { toolCallId: call.id, callPending: call.pending };
+      return { ...fields, ...ofCall, result: result?.content, isError: result?.isError };
     }
     case "error": {
       const { code, message: text } = message.error;

@@ -11,6 +11,10 @@ const client = connect(process.argv[2], {
 });
 
 let count = 0;
+let onStop: (word: string) => void;
+const stopped = new Promise((resolve) => {
+  onStop = resolve;
+});
 const tools: Tool[] = [
   { name: "add", schema: { type: "object" }, run: ({ a, b }) => Number(a) + Number(b) },
   { name: "count", run: () => ++count },
@@ -21,11 +25,11 @@ const tools: Tool[] = [
     name: "wait",
     run: (_, { signal }) => {
       const alive = setInterval(() => {}, 1000);
-      return new Promise((done) => signal.addEventListener("abort", done)).finally(() =>
-        clearInterval(alive),
-      );
+      signal.addEventListener("abort", () => onStop("yes"));
+      return stopped.finally(() => clearInterval(alive));
     },
   },
+  { name: "stopped", run: () => stopped },
 ];
 
 const { message, ...request } = fromJsonString(pb.ChatRequestSchema, process.argv[3]);

@@ -60,6 +60,7 @@ func main() {
 
 	var count atomic.Int32
 	var waiting sync.WaitGroup
+	stopped := make(chan string, 1)
 	toolbox := golemd.Toolbox{
 		Tools: []golemd.Tool{
 			tool("add", func(_ context.Context, given arguments) any { return given.A + given.B }),
@@ -70,8 +71,11 @@ func main() {
 			tool("wait", func(ctx context.Context, _ arguments) any {
 				waiting.Add(1)
 				defer waiting.Done()
-				return <-ctx.Done()
+				<-ctx.Done()
+				stopped <- "yes"
+				return nil
 			}),
+			tool("stopped", func(context.Context, arguments) any { return <-stopped }),
 		},
 		Approve: func(_ context.Context, call *pb.ToolCall) error {
 			if call.Name != "read" {
