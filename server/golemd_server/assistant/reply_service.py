@@ -58,6 +58,7 @@ class ReplyService:
         if request.max_concurrent < 0:
             raise invalid("max_concurrent", "must not be negative")
         capacity = min(request.max_concurrent or _DEFAULT_CAPACITY, limits.WORKER_PROMPTS)
+        capacity = 0 if request.listen_only else capacity
         return self._runtime.dispatcher.subscribe(caller, request.lease_id, capacity)
 
     async def open_reply(

@@ -87,8 +87,7 @@ class Dialogue:
         async with self._asking:
             with self.display.held():
                 # The whole of the arguments, since that is what gets approved.
-                rest = f"… ({call.overflow.size:,} bytes in all)" if call.overflow.size else ""
-                self.display.note("approval", f"{call.name} {call.arguments_json}{rest}", "yellow")
+                self.display.note("approval", f"{call.name} {call.arguments_json}", "yellow")
                 answer = await self._keyboard.answer(f"Run {printable(call.name)}? [y/N/reason] ")
             if answer is None:
                 assert self._task is not None

@@ -172,7 +172,8 @@ class WorkerEngine(Engine):
                 row = await reading.turn_at(connection, path, turn.id)
                 return bool(row and not row.lease_id)
 
-        if turn.tenant not in self._dispatcher.subscriptions:
+        here = self._dispatcher.subscriptions.get(turn.tenant, {}).values()
+        if not any(subscription.capacity for subscription in here):
             if journal.database.shared:
                 await asyncio.sleep(1)  # Another replica may have one.
             if await journal.patiently(unbound):

@@ -204,17 +204,21 @@ class SubscribeRequest(google.protobuf.message.Message):
 
     LEASE_ID_FIELD_NUMBER: builtins.int
     MAX_CONCURRENT_FIELD_NUMBER: builtins.int
+    LISTEN_ONLY_FIELD_NUMBER: builtins.int
     lease_id: builtins.str
     """The lease that will own them."""
     max_concurrent: builtins.int
     """The most unfinished prompts that this worker takes: 10 if 0, and never over 3,000."""
+    listen_only: builtins.bool
+    """Takes no prompts, only notices."""
     def __init__(
         self,
         *,
         lease_id: builtins.str = ...,
         max_concurrent: builtins.int = ...,
+        listen_only: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["lease_id", b"lease_id", "max_concurrent", b"max_concurrent"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["lease_id", b"lease_id", "listen_only", b"listen_only", "max_concurrent", b"max_concurrent"]) -> None: ...
 
 Global___SubscribeRequest: typing_extensions.TypeAlias = SubscribeRequest
 

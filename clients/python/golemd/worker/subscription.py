@@ -24,7 +24,7 @@ class Subscription:
         connection: Connection,
         prompts: PromptRunner,
         listeners: Listeners,
-        max_concurrent: int,
+        max_concurrent: int | None,
         on_refusal: Callable[[CallError], None],
     ) -> None:
         self.state = "disconnected"
@@ -39,7 +39,11 @@ class Subscription:
         """Subscribe under this lease in place of the last, or wait for one."""
         self.stop("connecting")
         if lease is not None:
-            request = pb.SubscribeRequest(lease_id=lease.id, max_concurrent=self._max_concurrent)
+            request = pb.SubscribeRequest(
+                lease_id=lease.id,
+                max_concurrent=self._max_concurrent,
+                listen_only=self._max_concurrent is None,
+            )
             self._task = asyncio.create_task(self._run(request))
 
     def stop(self, state: str = "disconnected") -> None:

@@ -61,8 +61,9 @@ class Worker:
         self._leases = leases or self._keeper
         self._listeners = Listeners(_EVENTS)
         self._prompts = PromptRunner(self._connection, handler or _no_handler, self._report)
+        capacity = max_concurrent if handler else None
         self._subscription = Subscription(
-            self._connection, self._prompts, self._listeners, max_concurrent, self._on_refusal
+            self._connection, self._prompts, self._listeners, capacity, self._on_refusal
         )
         self._needs_subscription = handler is not None
         self._keeping: asyncio.Task[None] | None = None

@@ -279,6 +279,16 @@ async def test_dispose_fails_unfinished_replies_at_once_and_leaves_no_task(serve
     assert not [file for file in files if "/golemd/worker/" in file]
 
 
+async def test_a_worker_that_only_listens_is_given_no_prompt(serve, cleanup):
+    server, heard = await serve("worker"), asyncio.Queue()
+    worker = Worker(address=server.address)
+    worker.on("message", heard.put_nowait)
+    await cleanup.enter_async_context(worker)
+    await read_until(server.start_chat("Hi"), "warning")
+    assert (await heard.get()).message.body == "Hi"
+    assert (await server.session()).running_turn.waiting_for == pb.WAITING_FOR_FREE_WORKER
+
+
 async def test_a_worker_listens_sends_syncs_and_reads_under_any_engine(serve, cleanup):
     server, heard = await serve(), asyncio.Queue()
     worker = Worker(address=server.address)

@@ -432,6 +432,8 @@ type SubscribeRequest struct {
 	LeaseId string `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	// The most unfinished prompts that this worker takes: 10 if 0, and never over 3,000.
 	MaxConcurrent int32 `protobuf:"varint,2,opt,name=max_concurrent,json=maxConcurrent,proto3" json:"max_concurrent,omitempty"`
+	// Takes no prompts, only notices.
+	ListenOnly    bool `protobuf:"varint,3,opt,name=listen_only,json=listenOnly,proto3" json:"listen_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -478,6 +480,13 @@ func (x *SubscribeRequest) GetMaxConcurrent() int32 {
 		return x.MaxConcurrent
 	}
 	return 0
+}
+
+func (x *SubscribeRequest) GetListenOnly() bool {
+	if x != nil {
+		return x.ListenOnly
+	}
+	return false
 }
 
 // Something for a worker. Pass over kinds that you do not know.
@@ -1981,10 +1990,12 @@ const file_golemd_v1_reply_proto_rawDesc = "" +
 	"\x05lease\x18\x01 \x01(\v2\x10.golemd.v1.LeaseR\x05lease\"0\n" +
 	"\x13ReleaseLeaseRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\"\x16\n" +
-	"\x14ReleaseLeaseResponse\"T\n" +
+	"\x14ReleaseLeaseResponse\"u\n" +
 	"\x10SubscribeRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12%\n" +
-	"\x0emax_concurrent\x18\x02 \x01(\x05R\rmaxConcurrent\"\xc5\x02\n" +
+	"\x0emax_concurrent\x18\x02 \x01(\x05R\rmaxConcurrent\x12\x1f\n" +
+	"\vlisten_only\x18\x03 \x01(\bR\n" +
+	"listenOnly\"\xc5\x02\n" +
 	"\x11SubscribeResponse\x12+\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x11.golemd.v1.PromptH\x00R\x06prompt\x121\n" +
 	"\x06cancel\x18\x02 \x01(\v2\x17.golemd.v1.CancelNoticeH\x00R\x06cancel\x12.\n" +
