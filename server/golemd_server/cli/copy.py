@@ -22,7 +22,8 @@ def copy(
     if not assistant.config.database:
         raise SetupError("golem.yaml names no database to copy to: set database: postgresql://…")
     count = asyncio.run(_copy(assistant.state, assistant.config.database))
-    print(f"Copied {count:,} sessions. The SQLite store in {assistant.state} is left as it was.")
+    sessions = "1 session" if count == 1 else f"{count:,} sessions"
+    print(f"Copied {sessions}. The SQLite store in {assistant.state} is left as it was.")
 
 
 async def _copy(folder: Path, url: str) -> int:
