@@ -6,8 +6,9 @@ they hold for any number of replicas.
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
+from operator import itemgetter, ne
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -217,9 +218,8 @@ def _plan(statements: dict[str, list[Row]], row: SessionRow | TurnRow, stored: R
     if stored is None:
         statements[_insert(type(row))].append(values)
     elif values != stored:
-        changed = tuple([i for i, value in enumerate(values) if value != stored[i]])
-        sql, key_width = _update(type(row), changed)
-        statements[sql].append([*values[:key_width], *[values[i] for i in changed]])
+        sql, pick = _update(type(row), bytes(map(ne, values, stored)))
+        statements[sql].append(pick(values))
 
 
 @cache
@@ -231,12 +231,13 @@ def _insert(row_type: type[SessionRow | TurnRow]) -> str:
 
 
 @cache
-def _update(row_type: type[SessionRow | TurnRow], changed: tuple[int, ...]) -> tuple[str, int]:
-    """Only the changed columns are set, so that a token costs no index update."""
-    table, key_width, where = "sessions", 1, "id = $1"
+def _update(row_type: type[SessionRow | TurnRow], differs: bytes) -> tuple[str, Callable[..., Row]]:
+    """A statement and a way to pick its arguments. A token sets no column that has an index."""
+    table, key, where = "sessions", [0], "id = $1"
     if row_type is TurnRow:
-        table, key_width = "turns", 2
+        table, key = "turns", [0, 1]
         where = "session_id = $1 AND position = $2 AND end_sequence IS NULL"
     names = row_type.__struct_fields__
-    sets = ", ".join(f"{names[i]} = ${n}" for n, i in enumerate(changed, start=key_width + 1))
-    return f"UPDATE {table} SET {sets} WHERE {where}", key_width
+    changed = [index for index, flag in enumerate(differs) if flag]
+    sets = ", ".join(f"{names[i]} = ${n}" for n, i in enumerate(changed, start=len(key) + 1))
+    return f"UPDATE {table} SET {sets} WHERE {where}", itemgetter(*key, *changed)

@@ -20,6 +20,7 @@ from golemd_server.unicode import clip
 
 _BACKLOG_CHARACTERS = 256 * limits.KIB
 _LARGE_TRIES = 3
+_USAGE_SECONDS = 0.02
 _NOT_STORED = ending.failed(EngineError(pb.ERROR_CODE_INTERNAL, "the reply could not be stored"))
 
 
@@ -66,6 +67,12 @@ class Writer:
             self._items += items
             self._send()
 
+    def add_usage(self, usage: pb.Usage) -> None:
+        """Usage comes just before the first token, which must not wait behind its commit."""
+        if not (self._closed or self._ending):
+            self._items.append(usage)
+            asyncio.get_running_loop().call_later(_USAGE_SECONDS, self._send_leftovers)
+
     def end(self, how: Ending) -> None:
         """End the turn after all that was added. The first ending counts."""
         if not (self._closed or self._ending):
@@ -74,6 +81,7 @@ class Writer:
 
     def flush(self) -> Awaitable[None]:
         """Done once all that was added is on disk. Cancelled if the turn ends first."""
+        self._send_leftovers()
         waiter = asyncio.get_running_loop().create_future()
         if self._closed:
             waiter.cancel()
@@ -100,6 +108,10 @@ class Writer:
         if not self._busy:
             self._busy = True
             self._submit()
+
+    def _send_leftovers(self) -> None:
+        if self._items:
+            self._send()
 
     def _submit(self) -> None:
         if not self._closed:

@@ -7,14 +7,14 @@ commit serves many streams, but not all on the same one, so that the loop is nev
 
 import asyncio
 
-_TICK_MS = 25
+_TICK_MS = 40
 # Shorter than the gap between a model's tokens, so that a quiet server adds no delay.
 _QUIET_TICK_MS = 5
 
 
 def wait_ms(streams: int) -> float:
     """Steep while that saves the most CPU, then just enough to keep the core from filling."""
-    return min(streams * 0.8, 50 + streams / 4, 200)
+    return min(streams * 1.6, 65 + streams / 4, 200)
 
 
 class Pace:

@@ -121,7 +121,7 @@ class RunningTurn:
         self._silence.unseen(Record(kind, data))
 
     def add_usage(self, usage: pb.Usage) -> None:
-        self._writer.add(copy(usage))
+        self._writer.add_usage(copy(usage))
 
     async def flush(self) -> None:
         await self._writer.flush()
