@@ -41,7 +41,7 @@ class Subscription:
         if lease is not None:
             request = pb.SubscribeRequest(
                 lease_id=lease.id,
-                max_concurrent=self._max_concurrent,
+                max_concurrent=self._max_concurrent or 0,
                 listen_only=self._max_concurrent is None,
             )
             self._task = asyncio.create_task(self._run(request))
