@@ -78,7 +78,7 @@ class HttpSystem(System):
 
 class Golemd(GrpcSystem):
     name = "golemd"
-    likely_capacity = 500
+    likely_capacity = 750
 
     def command(self, directory, provider_url):
         config = {
@@ -127,6 +127,7 @@ def find(data, *path):
 class A2a(GrpcSystem):
     name = "a2a-sdk"
     script = "serve_a2a.py"
+    likely_capacity = 90
     variables = (("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false"),)
 
     TEXT = (4, 3, 4, 1)  # StreamResponse.artifact_update.artifact.parts.text
