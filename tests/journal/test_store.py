@@ -1,8 +1,10 @@
 """The store itself: its lock, its schema, its groups and a full disk."""
 
 import asyncio
+import gc
 import resource
 import stat
+import weakref
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -129,3 +131,18 @@ async def test_a_reply_too_large_for_the_room_left_fails_alone(spawn, provider):
     await eventually(failed)
     assert completion(await read_all(server.watch(turn_id=seen[0].turn_id))).text == "kept"
     assert completion(await server.chat("small", session_key="other")).text == "small"
+
+
+@pytest.mark.one_store
+async def test_a_commit_is_freed_without_the_cycle_collector(open_assistant):
+    journal = (await (await open_assistant()).start()).journal
+
+    async def note(session):
+        return weakref.ref(session)
+
+    gc.disable()
+    try:
+        session = await journal.change("default\nkey", note)
+        await eventually(lambda: session() is None, seconds=5)
+    finally:
+        gc.enable()

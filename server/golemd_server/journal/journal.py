@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 OWNER_LEASE_SECONDS = 10
 _GROUP_WRITES = 512
+_BUSY_WRITES = 3
+_GATHER_SECONDS = 0.003
 RETRY_SECONDS = 0.2
 _CLOSE_SECONDS = 3
 # A disk counts as having room again once this much fits.
@@ -125,7 +127,10 @@ class Journal:
                 await self._commit(writes)
                 if self.outage:
                     await self._recover()
-                await asyncio.sleep(0)  # Those who waited for this commit join the next.
+                # Those who waited for this commit join the next. A commit has a fixed cost, so
+                # under load it pays to let more gather, unless a full group is waiting.
+                busy = len(writes) >= _BUSY_WRITES and len(self._writes) < _GROUP_WRITES
+                await asyncio.sleep(_GATHER_SECONDS if busy else 0)
         finally:
             self._committer = None
 
@@ -183,6 +188,8 @@ class Journal:
                     observer(session)
                 except Exception:
                     log.exception("an observer of the journal failed")
+        # Sessions refer back to their group. Left to the collector, their text would pile up.
+        group.sessions.clear()
         for timer in self.commit_observers:
             timer(seconds)
 

@@ -13,6 +13,12 @@ from tests.provider import Call, Thinking
 CASES = {}
 
 
+class CallInTokens(Call):
+    @property
+    def pieces(self):
+        return [self.json[start : start + 5] for start in range(0, len(self.json), 5)]
+
+
 def case(size):
     def register(function):
         CASES[function.__name__] = function, size
@@ -48,7 +54,7 @@ async def tokens(bench):
             async with bench.timed(f"{engine}: tokens of {label}"):
                 end = completion(await server.chat(session_key=engine + label))
             assert end.status == pb.COMPLETION_STATUS_COMPLETED
-        bench.provider.script(Call("t", {"words": "word " * bench.size}))
+        bench.provider.script(CallInTokens("t", {"words": "word " * bench.size}))
         async with bench.timed(f"{engine}: tokens of tool arguments"):
             await read_until(
                 server.start_chat(session_key=engine, tools=[{"name": "t"}]), "tool_call"
