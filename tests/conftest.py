@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A background job inherits an ignored Ctrl-C, and would pass that on to the programs under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # gRPC's fork handlers can crash a child between its fork and its exec.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
