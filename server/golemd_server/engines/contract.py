@@ -1,6 +1,7 @@
 """What an engine is, and what it is given."""
 
 from abc import ABC, abstractmethod
+from asyncio import Future
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -67,7 +68,7 @@ class Turn(Protocol):
     async def flush(self) -> None:
         """Wait until all that was reported is on disk. Do so before any side effect."""
 
-    def pace(self) -> Awaitable[None]:
+    def pace(self) -> Future[None]:
         """Await this after each read of a stream that gave output.
 
         It holds the engine back while the store is behind or the server is busy. Stop

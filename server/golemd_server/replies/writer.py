@@ -5,7 +5,6 @@ next commit. While the database is down it keeps everything and tries again.
 """
 
 import asyncio
-from collections.abc import Awaitable
 
 from golemd import v1 as pb
 from golemd_server import limits
@@ -79,7 +78,7 @@ class Writer:
             self._ending = how
             self._send()
 
-    def flush(self) -> Awaitable[None]:
+    def flush(self) -> asyncio.Future[None]:
         """Done once all that was added is on disk. Cancelled if the turn ends first."""
         self._send_leftovers()
         waiter = asyncio.get_running_loop().create_future()

@@ -126,7 +126,7 @@ class RunningTurn:
     async def flush(self) -> None:
         await self._writer.flush()
 
-    def pace(self) -> Awaitable[None]:
+    def pace(self) -> asyncio.Future[None]:
         if self._writer.backed_up or self._writer.closed:
             return self._writer.flush()
         return self._pace.tick(self)

@@ -90,7 +90,7 @@ async def test_an_event_that_is_not_json_fails_the_turn(start, provider, engine)
 async def test_a_burst_arrives_whole_while_reading_is_paused_between_reads(
     start, provider, engine, monkeypatch
 ):
-    monkeypatch.setattr(RunningTurn, "pace", lambda turn: asyncio.sleep(0.002))
+    monkeypatch.setattr(RunningTurn, "pace", lambda _: asyncio.create_task(asyncio.sleep(0.002)))
     server = await start(engine)
     pieces = [f"{number} " for number in range(3000)]
     provider.script(pieces, "short", pieces)

@@ -1,7 +1,8 @@
 """What differs between providers' APIs. All the rest of the package is shared."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from asyncio import Future
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -66,7 +67,7 @@ class Sink(Protocol):
 
     def add_usage(self, usage: pb.Usage) -> None: ...
 
-    def pace(self) -> Awaitable[None] | None: ...
+    def pace(self) -> Future[None] | None: ...
 
 
 class Reader(ABC):

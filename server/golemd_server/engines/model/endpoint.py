@@ -1,45 +1,25 @@
-"""HTTP to one provider: its address, its key, and the connections that all calls share."""
+"""HTTP to one provider: its address, its key, and what its failures are called."""
 
 import asyncio
-import io
-import urllib.request
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from typing import Any
-from weakref import WeakSet
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
-import aiohttp
-from aiohttp.connector import Connection
 from yarl import URL
 
 from golemd_server.directory.contents import AssistantDirectory
+from golemd_server.engines.model.connection import Connection
 from golemd_server.engines.model.dialect import Dialect, Reader
 from golemd_server.engines.model.failures import ProviderError, response_error, unavailable
+from golemd_server.engines.model.pool import Pool
 from golemd_server.engines.model.sse import Splitter
 from golemd_server.errors import SetupError
 from golemd_server.limits import KIB, MIB
 
-_STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
-_LOOKUP_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_LOOKUP_SECONDS = 10
+_LAST_BYTES_SECONDS = 0.25
 _ERROR_BYTES = 64 * KIB
 _ERROR_CHARACTERS = 1000
-
-_reused = ContextVar("reused", default=False)
-
-
-class _Pool(aiohttp.TCPConnector):
-    """Has no limit, and tells each request's task whether its connection was used before."""
-
-    def __init__(self) -> None:
-        super().__init__(limit=0)
-        self._used = WeakSet[object]()
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        connection = await super().connect(*args, **kwargs)
-        _reused.set(connection.protocol in self._used)
-        self._used.add(connection.protocol)
-        return connection
 
 
 class Endpoint:
@@ -57,81 +37,55 @@ class Endpoint:
             )
         if not (self._key.isascii() and self._key.isprintable()):
             raise SetupError("the provider's API key holds a character that no key has")
-        self._headers = dialect.headers(self._key or None) | {
+        headers = dialect.headers(self._key or None) | {
+            "host": self._base.host_port_subcomponent or "",
             "content-type": "application/json",
             "accept-encoding": "identity",
             "user-agent": "golemd",
         }
-        self._call_url = self._url(dialect.call_path)
-
-    def open(self) -> None:
-        # The key goes with each request: aiohttp sends a session's headers to the proxy too.
-        self._session = aiohttp.ClientSession(
-            connector=_Pool(), cookie_jar=aiohttp.DummyCookieJar(), proxy=self._proxy()
-        )
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self._call_target = self._target(dialect.call_path)
+        self._name = f"{self._base.host}:{self._base.port}"
+        self._pool = Pool(self._base)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pool.close()
 
-    async def look_up(self, path: str, body: bytes | None = None) -> bytes:
+    async def look_up(self, path: str, body: bytes = b"") -> bytes:
         """GET, or with a body POST, and return the whole answer."""
-        with self._typed_errors():
-            async with await self._send(self._url(path), body, _LOOKUP_TIMEOUT) as response:
+        try:
+            async with (
+                asyncio.timeout(_LOOKUP_SECONDS),
+                self._response(self._target(path), body) as response,
+            ):
                 if response.status != 200:
                     raise await _error_of(response)
-                return await response.read()
+                return await response.read(MIB)
+        except TimeoutError:
+            raise unavailable(f"the provider at {self._name} did not answer in time") from None
 
     async def stream(self, body: bytes, reader: Reader) -> None:
         """Call the model. Cancelling this closes the connection, which stops the model."""
-        with self._typed_errors():
-            async with await self._send(self._call_url, body, _STREAM_TIMEOUT) as response:
-                kind = response.headers.get("content-type", "")
-                if response.status != 200 or kind.startswith(("application/json", "text/html")):
-                    raise await _error_of(response)
-                # Whether the reply is whole is for its own events to say.
-                with suppress(aiohttp.ClientError):
-                    await _read(response, reader)
+        async with self._response(self._call_target, body) as response:
+            kind = response.headers.get("content-type", "")
+            if response.status != 200 or kind.startswith(("application/json", "text/html")):
+                raise await _error_of(response)
+            await _read(response, reader)
         if reader.stop_reason is None:
             raise unavailable("the provider's stream ended before the reply did")
 
-    async def _send(
-        self, url: URL, body: bytes | None, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        while True:
-            _reused.set(False)
-            try:
-                return await self._session.request(
-                    "POST" if body else "GET",
-                    url,
-                    data=body and _payload(body),
-                    headers=self._headers,
-                    allow_redirects=False,
-                    timeout=timeout,
-                )
-            except aiohttp.ClientConnectionError:
-                # A server may close a connection while it is in the pool, as llama.cpp does
-                # after each stream. That is no failure of the call, and costs it no retry.
-                if not _reused.get():
-                    raise
-
-    def _proxy(self) -> str | None:
-        """aiohttp's trust_env would look this up on a thread for every request."""
-        if self._base.scheme != "https" or urllib.request.proxy_bypass(self._name):
-            return None
-        proxy = urllib.request.getproxies().get("https")
-        return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-    @property
-    def _name(self) -> str:
-        return f"{self._base.host}:{self._base.port}"
-
-    def _url(self, path: str) -> URL:
-        return self._base.with_path(self._base.path.rstrip("/") + path, keep_query=True)
-
-    @contextmanager
-    def _typed_errors(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _response(self, target: str, body: bytes) -> AsyncIterator[Connection]:
+        """No error that leaves this holds the key or the address's query."""
+        method, length = ("POST", f"content-length: {len(body)}\r\n") if body else ("GET", "")
+        head = f"{method} {target} HTTP/1.1\r\n{self._headers}{length}\r\n"
         try:
-            yield
+            connection = await self._pool.request(head.encode(), body)
+        except OSError as error:
+            cause = _cause_of(error)
+            raise unavailable(f"the provider at {self._name} cannot be reached: {cause}") from None
+        try:
+            yield connection
         except ProviderError as error:
             message = str(error).replace(self._key, "[key]") if self._key else str(error)
             if error.status == 401:
@@ -140,19 +94,18 @@ class Endpoint:
                 message = f"the provider at {self._name} {problem}"
             error.args = (message[:_ERROR_CHARACTERS],)
             raise
-        except (aiohttp.ClientError, TimeoutError) as error:
-            cause = _cause_of(error)
-            raise unavailable(f"the provider at {self._name} cannot be reached: {cause}") from None
+        finally:
+            self._pool.give_back(connection)
+
+    def _target(self, path: str) -> str:
+        url = self._base.with_path(self._base.path.rstrip("/") + path, keep_query=True)
+        return url.raw_path_qs
 
 
-def _cause_of(error: Exception) -> str:
-    """The text of most of aiohttp's errors holds the URL, and that may hold a secret."""
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate is not trusted: {error.certificate_error}"
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"the proxy answered {error.status}"
-    cause = getattr(error, "strerror", None) or type(error).__name__
-    return f"the proxy: {cause}" if isinstance(error, aiohttp.ClientProxyConnectionError) else cause
+def _cause_of(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted: {error}"
+    return error.strerror or str(error) or type(error).__name__
 
 
 def _base_url(text: str) -> URL:
@@ -165,47 +118,26 @@ def _base_url(text: str) -> URL:
     )
 
 
-def _payload(body: bytes) -> bytes | io.BytesIO:
-    """aiohttp writes bytes in one go, which for a large body would hold up the loop."""
-    return body if len(body) < MIB else io.BytesIO(body)
+async def _error_of(response: Connection) -> ProviderError:
+    return response_error(response.status, response.headers, await response.read(_ERROR_BYTES))
 
 
-async def _error_of(response: aiohttp.ClientResponse) -> ProviderError:
-    try:
-        body = await response.content.readexactly(_ERROR_BYTES)
-    except asyncio.IncompleteReadError as whole:
-        body = whole.partial
-    return response_error(response.status, response.headers, body)
+async def _read(response: Connection, reader: Reader) -> None:
+    splitter = Splitter()
 
-
-async def _read(response: aiohttp.ClientResponse, reader: Reader) -> None:
-    content, splitter = response.content, Splitter()
-    while chunk := await content.readany():
+    def take(data: bytes) -> bool:
         outputs = reader.outputs
         try:
-            reader.feed(splitter.feed(chunk))
+            reader.feed(splitter.feed(data))
         finally:
             reader.flush()
-        if reader.ended:
-            break
-        if reader.outputs != outputs and (pause := reader.sink.pace()):
-            await _stop_reading_during(pause, response)
-    if not content.is_eof():
+        if reader.outputs != outputs and not reader.ended and (pause := reader.sink.pace()):
+            response.pause(pause)
+        return reader.ended
+
+    await response.receive(take)
+    if not response.ended:
         # The connection can be used again only once the body's last bytes are read.
         with suppress(TimeoutError):
-            async with asyncio.timeout(0.25):
-                await content.wait_eof()
-
-
-async def _stop_reading_during(pause: Awaitable[None], response: aiohttp.ClientResponse) -> None:
-    # With the whole body received, the connection is back in the pool and not ours to pause.
-    transport = response.connection.transport if response.connection else None
-    if transport is None or transport.is_closing():
-        await pause
-        return
-    transport.pause_reading()
-    try:
-        await pause
-    finally:
-        if not transport.is_closing():
-            transport.resume_reading()
+            async with asyncio.timeout(_LAST_BYTES_SECONDS):
+                await response.read(_ERROR_BYTES)

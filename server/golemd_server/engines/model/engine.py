@@ -40,7 +40,6 @@ class ModelEngine(Engine):
     async def start(self) -> None:
         await self._toolbox.start()
         self._opened.push_async_callback(self._toolbox.close)
-        self._shared.client.endpoint.open()
         self._opened.push_async_callback(self._shared.client.endpoint.close)
 
     async def close(self) -> None:

@@ -1,7 +1,7 @@
 """Complete and CountTokens: one model call, with no session, persona or tools."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
 
 from golemd import v1 as pb
@@ -52,7 +52,7 @@ class _Answer:
         for field, count in usage.ListFields():
             setattr(self.usage, field.name, getattr(self.usage, field.name) + count)
 
-    def pace(self) -> Awaitable[None] | None:
+    def pace(self) -> None:
         return None
 
     def _whole(self, content: str) -> str:

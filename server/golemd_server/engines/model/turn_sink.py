@@ -1,6 +1,6 @@
 """The part of a `Sink` that is the same for every model call of a turn."""
 
-from collections.abc import Awaitable
+from asyncio import Future
 
 from golemd import v1 as pb
 from golemd_server.engines.contract import Turn
@@ -16,5 +16,5 @@ class TurnSink:
     def add_usage(self, usage: pb.Usage) -> None:
         self._turn.add_usage(usage)
 
-    def pace(self) -> Awaitable[None] | None:
+    def pace(self) -> Future[None] | None:
         return self._turn.pace()

@@ -1,0 +1,126 @@
+"""Opens connections to one origin, through a proxy if there is one, and keeps the idle ones."""
+
+import asyncio
+import base64
+import socket
+import ssl
+from collections.abc import Sequence
+
+from aiohappyeyeballs import AddrInfoType, start_connection
+from yarl import URL
+
+from golemd_server.engines.model.connection import Connection
+from golemd_server.errors import SetupError
+
+_CONNECT_SECONDS = 10
+_NEXT_ADDRESS_SECONDS = 0.25
+_ADDRESS_SECONDS = 10
+_IDLE_SECONDS = 15
+
+
+class Pool:
+    """Has no limit: maxConcurrent is one already."""
+
+    def __init__(self, origin: URL) -> None:
+        self._origin = origin
+        self._proxy = self._tls = None
+        if origin.scheme == "https":
+            self._proxy = _proxy_for(origin)
+            self._tls = ssl.create_default_context()
+            self._tls.set_alpn_protocols(["http/1.1"])
+        self._idle: dict[Connection, asyncio.TimerHandle] = {}
+        self._addresses: Sequence[AddrInfoType] = ()
+        self._resolve_at = 0.0
+        self._resolving = asyncio.Lock()
+
+    async def request(self, head: bytes, body: bytes) -> Connection:
+        """A connection whose response has begun. Give it back."""
+        while True:
+            used = bool(self._idle)
+            if used:
+                connection, timer = self._idle.popitem()
+                timer.cancel()
+            else:
+                connection = await self._connect()
+            try:
+                await connection.request(head, body)
+            except BaseException as error:
+                connection.close()
+                # A server may close a connection while it is in the pool, as llama.cpp does
+                # after each stream. That is no failure of the call, and costs it no retry.
+                if not (used and isinstance(error, OSError)):
+                    raise
+            else:
+                return connection
+
+    def give_back(self, connection: Connection) -> None:
+        if connection.reusable:
+            loop = asyncio.get_running_loop()
+            self._idle[connection] = loop.call_later(_IDLE_SECONDS, self._drop, connection)
+        else:
+            connection.close()
+
+    async def close(self) -> None:
+        for connection in list(self._idle):
+            self._drop(connection)
+        await asyncio.sleep(0)  # The loop closes their sockets.
+
+    def _drop(self, connection: Connection) -> None:
+        self._idle.pop(connection).cancel()
+        connection.close()
+
+    async def _connect(self) -> Connection:
+        connection = None
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                connection = await self._dial(self._proxy or self._origin)
+                if self._tls:
+                    if self._proxy:
+                        await _tunnel(connection, self._proxy, self._origin, self._tls)
+                    await connection.start_tls(self._tls, self._origin.raw_host or "")
+                return connection
+        except BaseException as error:
+            if connection:
+                connection.close()
+            elif self._proxy and isinstance(error, OSError):
+                raise ConnectionError(f"the proxy: {error.strerror or 'no answer'}") from None
+            raise
+
+    async def _dial(self, url: URL) -> Connection:
+        loop = asyncio.get_running_loop()
+        async with self._resolving:
+            if self._resolve_at <= loop.time():
+                self._addresses = await loop.getaddrinfo(
+                    url.raw_host, url.port, type=socket.SOCK_STREAM
+                )
+                self._resolve_at = loop.time() + _ADDRESS_SECONDS
+        sock = await start_connection(self._addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+        return (await loop.create_connection(Connection, sock=sock))[1]
+
+
+async def _tunnel(connection: Connection, proxy: URL, origin: URL, tls: ssl.SSLContext) -> None:
+    if proxy.scheme == "https":
+        await connection.start_tls(tls, proxy.raw_host or "")
+    target = f"{origin.host_subcomponent}:{origin.port}"
+    head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
+    if proxy.user:
+        login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode())
+        head += f"Proxy-Authorization: Basic {login.decode()}\r\n"
+    await connection.request(f"{head}\r\n".encode())
+    if connection.status >= 300:
+        raise ConnectionError(f"the proxy answered {connection.status}")
+
+
+def _proxy_for(origin: URL) -> URL | None:
+    import urllib.request  # Only for https: it is heavy.
+
+    text = urllib.request.getproxies().get("https")
+    if not text or urllib.request.proxy_bypass(f"{origin.host}:{origin.port}"):
+        return None
+    try:
+        proxy = URL(text if "://" in text else f"http://{text}")
+        if proxy.scheme in ("http", "https") and proxy.host and proxy.port:
+            return proxy
+    except ValueError:
+        pass
+    raise SetupError("HTTPS_PROXY must be an http:// or https:// address")
