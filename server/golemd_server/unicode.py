@@ -3,6 +3,8 @@
 
 def mend(text: str) -> str:
     """Join the halves of surrogate pairs, and replace a lone half with U+FFFD."""
+    if text.isascii():
+        return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 

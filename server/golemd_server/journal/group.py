@@ -5,7 +5,7 @@ they hold for any number of replicas.
 """
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import cache
 from operator import itemgetter, ne
@@ -27,7 +27,11 @@ _LOAD = f"""
     LEFT JOIN turns ON turns.session_id = sessions.id AND turns.end_sequence IS NULL
     WHERE sessions.path = ANY($1) ORDER BY turns.position
 """
+_INSERT_EVENT = "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6)"
 _last_session_id = 0
+
+Stored = tuple[Row, list[Row]]
+"""A session's row, and the rows of its open turns in order."""
 
 
 def _new_session_id() -> int:
@@ -40,7 +44,7 @@ def _new_session_id() -> int:
 class LockedSession:
     """A session inside a commit. Nothing else can change it until the commit ends."""
 
-    def __init__(self, group: "Group", row: SessionRow, stored: Row | None) -> None:
+    def __init__(self, group: "Group", row: SessionRow, stored: Stored | None) -> None:
         self.group = group
         self.row = row
         self.stored = stored
@@ -57,6 +61,9 @@ class LockedSession:
         self.erased: list[str] = []
         """The conversations that this commit resets."""
         self._unsaved: list[Row] = []
+        for values in stored[1] if stored else ():
+            turn = self.open[values[1]] = TurnRow(*values)
+            self.turns.append((turn, values))
 
     @property
     def running(self) -> TurnRow | None:
@@ -131,7 +138,9 @@ class LockedSession:
 
     async def entries(self, turn: TurnRow, after: int = 0) -> list[Entry]:
         """A turn's events and records, those of this commit included."""
-        await self.save_events()
+        if unsaved := self._unsaved:
+            self._unsaved = []
+            await self.group.transaction.execute_many(_INSERT_EVENT, unsaved)
         return await reading.turn_entries(self.group.transaction, turn, after)
 
     async def compact(self, turn: TurnRow, entries: list[Entry]) -> None:
@@ -146,12 +155,15 @@ class LockedSession:
                 self._store(turn.position, text.join(run))
         turn.compacted = self.row.sequence
 
-    def take_unsaved(self) -> list[Row]:
-        unsaved, self._unsaved = self._unsaved, []
-        return unsaved
-
-    async def save_events(self) -> None:
-        await self.group.insert_events(self.take_unsaved())
+    def plan(self, statements: dict[str, list[Row]]) -> None:
+        """Add what saves this session, and take that as stored."""
+        statements[_INSERT_EVENT] += self._unsaved
+        row = _plan(statements, self.row, self.stored[0] if self.stored else None)
+        self.stored = row, []
+        for turn, stored in self.turns:
+            values = _plan(statements, turn, stored)
+            if turn.end_sequence is None:
+                self.stored[1].append(values)
 
     def _store(self, position: int, event: pb.StreamEvent) -> int:
         kind = _KINDS.get(event.WhichOneof("event") or "", rows.OTHER)
@@ -167,59 +179,51 @@ class Group:
         self.now = now
         self.timestamp = timestamp(now)
         self.sessions: dict[str, LockedSession] = {}
-        self.gained = Counter[str]()
+        self.gained = defaultdict[str, int](int)
         """By tenant, how many more turns this process will own after the commit."""
         self.memo: dict[object, Any] = {}
         """What one write of this commit worked out, for the others and for its observers."""
 
-    async def load(self, paths: Collection[str]) -> None:
-        """A session that is not stored yet is made up, and saved only if it gets touched."""
-        for found in await self.transaction.fetch(_LOAD, list(paths)) if paths else ():
-            stored, turn = found[:_SESSION_WIDTH], found[_SESSION_WIDTH:]
-            session = self.sessions.get(stored[1])
-            if session is None:
-                session = LockedSession(self, SessionRow(*stored), stored)
-                self.sessions[stored[1]] = session
-            if turn[0] is not None:
-                row = session.open[turn[1]] = TurnRow(*turn)
-                session.turns.append((row, turn))
-        for path in paths:
-            if path not in self.sessions:
-                new = SessionRow(_new_session_id(), path, rows.split_path(path)[0], self.now, 0)
-                self.sessions[path] = LockedSession(self, new, None)
+    async def load(self, paths: Collection[str], known: dict[str, Stored]) -> None:
+        """Takes from `known` what is there, and reads the rest.
 
-    async def insert_events(self, events: list[Row]) -> None:
-        if events:
-            await self.transaction.execute_many(
-                "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6)", events
-            )
+        A session that is not stored yet is made up, and saved only if it gets touched.
+        """
+        if unknown := [path for path in paths if path not in known]:
+            for found in await self.transaction.fetch(_LOAD, unknown):
+                _, turns = known.setdefault(found[1], (found[:_SESSION_WIDTH], []))
+                if found[_SESSION_WIDTH] is not None:
+                    turns.append(found[_SESSION_WIDTH:])
+        for path in paths:
+            if stored := known.pop(path, None):
+                row = SessionRow(*stored[0])
+            else:
+                row = SessionRow(_new_session_id(), path, rows.split_path(path)[0], self.now, 0)
+            self.sessions[path] = LockedSession(self, row, stored)
 
     async def save(self) -> None:
         """Write what changed, with one statement for all the rows that changed alike."""
-        events: list[Row] = []
         statements: dict[str, list[Row]] = defaultdict(list)
         for session in self.sessions.values():
             if session.row.update_time:
-                events += session.take_unsaved()
-                _plan(statements, session.row, session.stored)
-                for turn, stored in session.turns:
-                    _plan(statements, turn, stored)
-        await self.insert_events(events)
+                session.plan(statements)
         for sql, arguments in statements.items():
-            await self.transaction.execute_many(sql, arguments)
+            if arguments:
+                await self.transaction.execute_many(sql, arguments)
 
 
 def timestamp(seconds: float) -> Timestamp:
     return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e6) * 1000)
 
 
-def _plan(statements: dict[str, list[Row]], row: SessionRow | TurnRow, stored: Row | None) -> None:
+def _plan(statements: dict[str, list[Row]], row: SessionRow | TurnRow, stored: Row | None) -> Row:
     values = astuple(row)
     if stored is None:
         statements[_insert(type(row))].append(values)
     elif values != stored:
         sql, pick = _update(type(row), bytes(map(ne, values, stored)))
         statements[sql].append(pick(values))
+    return values
 
 
 @cache

@@ -16,7 +16,7 @@ from golemd_server.errors import RequestError
 from golemd_server.journal import reading
 from golemd_server.journal.database import Connection, Database, DatabaseDownError, DeadlockError
 from golemd_server.journal.feed import Chunk, Feed
-from golemd_server.journal.group import Group, LockedSession
+from golemd_server.journal.group import Group, LockedSession, Stored
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,6 +53,8 @@ class Journal:
         """Why nothing can be committed now."""
         self.up_since = time.monotonic()
         self._writes: list[_Write] = []
+        # With no other writer, a session that has open turns need not be read for each commit.
+        self._known: dict[str, Stored] = {}
         self._committer: asyncio.Task[None] | None = None
         self._closed = False
 
@@ -122,6 +124,7 @@ class Journal:
 
     async def _commit_all(self) -> None:
         try:
+            await asyncio.sleep(0)  # An engine that the same read has ended joins its last text.
             while self._writes:
                 writes, self._writes = self._writes[:_GROUP_WRITES], self._writes[_GROUP_WRITES:]
                 await self._commit(writes)
@@ -141,7 +144,7 @@ class Journal:
             async with self.database.transaction() as transaction:
                 paths = {path for write in writes for path in write.paths}
                 group = Group(transaction, self.owner, await transaction.lock(paths))
-                await group.load(paths)
+                await group.load(paths, self._known)
                 for write in writes:
                     try:
                         results.append(await write.apply(group))
@@ -178,6 +181,8 @@ class Journal:
 
     def _publish(self, group: Group, seconds: float) -> None:
         for path, session in group.sessions.items():
+            if session.open and session.stored and not self.database.shared:
+                self._known[path] = session.stored
             if session.events:
                 end = session.row.sequence
                 self.feed.publish(

@@ -10,7 +10,6 @@ import re
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 from golemd_server.errors import SetupError
 from golemd_server.journal.database import DatabaseDownError, Row
 from golemd_server.journal.lock import lock_store
+from golemd_server.journal.sync_thread import SyncThread
 
 FILE_NAME = "journal.db"
 
@@ -92,7 +92,7 @@ class Sqlite:
                 self._reader = _Connection(stack.enter_context(closing(_connect(path))))
             except (OSError, sqlite3.Error) as error:
                 raise SetupError(f"cannot open the journal {path}: {error}") from error
-            self._thread = stack.enter_context(ThreadPoolExecutor(1, "golemd-commit"))
+            self._thread = stack.enter_context(closing(SyncThread()))
             self._resources = stack.pop_all()
         self._writing = asyncio.Lock()
 
@@ -106,7 +106,7 @@ class Sqlite:
                 if raw.total_changes == changes:
                     raw.commit()
                 else:
-                    await asyncio.get_running_loop().run_in_executor(self._thread, raw.commit)
+                    await self._thread.run(raw.commit)
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[_Connection]:
@@ -123,7 +123,7 @@ class Sqlite:
                 self._writer.raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
         async with self._writing:
-            await asyncio.get_running_loop().run_in_executor(self._thread, empty_the_log)
+            await self._thread.run(empty_the_log)
 
     async def close(self) -> None:
         self._resources.close()

@@ -70,7 +70,8 @@ class Writer:
         """Usage comes just before the first token, which must not wait behind its commit."""
         if not (self._closed or self._ending):
             self._items.append(usage)
-            asyncio.get_running_loop().call_later(_USAGE_SECONDS, self._send_leftovers)
+            if not self._busy:
+                asyncio.get_running_loop().call_later(_USAGE_SECONDS, self._send_leftovers)
 
     def end(self, how: Ending) -> None:
         """End the turn after all that was added. The first ending counts."""

@@ -37,6 +37,7 @@ _OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.enable_channelz", 0),  # Nothing serves it.
     # A burst of calls waits for the loop, rather than being cancelled by gRPC's core.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),

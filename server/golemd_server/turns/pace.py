@@ -6,15 +6,23 @@ commit serves many streams, but not all on the same one, so that the loop is nev
 """
 
 import asyncio
+from functools import cache
 
-_TICK_MS = 40
-# Shorter than the gap between a model's tokens, so that a quiet server adds no delay.
-_QUIET_TICK_MS = 5
+# The last is shorter than the gap between a model's tokens, so that a quiet server adds no delay.
+_TICKS_MS = 40, 20, 10, 5
 
 
 def wait_ms(streams: int) -> float:
     """Steep while that saves the most CPU, then just enough to keep the core from filling."""
     return min(streams * 1.6, 65 + streams / 4, 200)
+
+
+@cache
+def _ticks(streams: int) -> tuple[int, int]:
+    """How many to wait, and their length."""
+    wait = wait_ms(streams)
+    length = next((each for each in _TICKS_MS if each <= wait), _TICKS_MS[-1])
+    return max(int(wait // length), 1), length
 
 
 class Pace:
@@ -26,10 +34,9 @@ class Pace:
     def tick(self, stream: object) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
         self.streams.add(stream)
-        ticks = int(wait_ms(len(self.streams)) // _TICK_MS)
-        length = _TICK_MS if ticks else _QUIET_TICK_MS
+        ticks, length = _ticks(len(self.streams))
         # A timer may fire a little early, and that must not count as the tick before.
-        due = (int(loop.time() * 1000 + 1) // length + (ticks or 1)) * length
+        due = (int(loop.time() * 1000 + 1) // length + ticks) * length
         if due not in self._due:
             self._due[due] = []
             loop.call_at(due / 1000, self._release, due)

@@ -121,7 +121,9 @@ class RunningTurn:
         self._silence.unseen(Record(kind, data))
 
     def add_usage(self, usage: pb.Usage) -> None:
-        self._writer.add_usage(copy(usage))
+        own = pb.Usage()
+        own.CopyFrom(usage)
+        self._writer.add_usage(own)
 
     async def flush(self) -> None:
         await self._writer.flush()

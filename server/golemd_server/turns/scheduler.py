@@ -79,7 +79,7 @@ class Scheduler:
         group = session.group
         freed = sum(turn.owner == group.owner for turn in replaced)
         limit = self.config.max_concurrent
-        if self.held_by_tenant.total() + group.gained.total() - freed >= limit:
+        if self.held_by_tenant.total() + sum(group.gained.values()) - freed >= limit:
             return f"the server already has {limit} running and queued turns (maxConcurrent)"
         tenant, limit = session.row.tenant, self.max_concurrent_per_tenant
         if self.held_by_tenant[tenant] + group.gained[tenant] - freed >= limit:
