@@ -2,15 +2,15 @@
 
 import re
 import secrets
-from dataclasses import dataclass
+
+import msgspec
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}(-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(?:-|$)"
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(msgspec.Struct, frozen=True):
     tenant: str = "default"
     authenticated: bool = False
     """If so, an empty session key is an error rather than "default"."""

@@ -10,9 +10,10 @@ import os
 import re
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from golemd_server.errors import RequestError, SetupError
@@ -20,6 +21,7 @@ from golemd_server.errors import RequestError, SetupError
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # These put values in their messages, so only the words before the first value are kept.
 _QUOTING_LIBRARIES = {"acp", "aiohttp", "asyncio", "asyncpg", "grpc", "httpx2", "mcp", "urllib3"}
+_JSON = json.JSONEncoder(default=str, check_circular=False)
 _PLAIN_WORDS = re.compile(r"[\w ,.-]*")
 
 
@@ -31,6 +33,7 @@ def configure_logging(level: int = logging.INFO, *, json: bool = False) -> None:
     logging.getLogger("golemd_server").setLevel(level)
     logging.getLogger("golemd_server.audit").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     if level > logging.DEBUG:
         # gRPC's core would write a line of its own for each failed TLS handshake.
         os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
@@ -41,7 +44,7 @@ def configure_logging(level: int = logging.INFO, *, json: bool = False) -> None:
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "time": f"{_second(int(record.created))}.{int(record.msecs):03}+00:00",
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": safe_message(record),
@@ -49,7 +52,7 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info and record.exc_info[1]:
             line["exception"] = "\n".join(describe(record.exc_info[1]))
-        return json.dumps(line, default=str)
+        return _JSON.encode(line)
 
 
 class TextFormatter(logging.Formatter):
@@ -84,6 +87,11 @@ def safe_message(record: logging.LogRecord) -> str:
         return record.getMessage()
     words = _PLAIN_WORDS.match(str(record.msg))
     return f"{words[0].strip() if words else ''} ({record.module}:{record.lineno})"
+
+
+@lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:

@@ -7,7 +7,9 @@ finds a gap, reads the journal instead, so no reader holds much or delays anyone
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import NamedTuple, Self
+from typing import Self
+
+import msgspec
 
 from golemd import v1 as pb
 from golemd_server import limits
@@ -21,7 +23,7 @@ _BUFFER_CHUNKS = 256
 _HEARTBEAT = pb.StreamEvent(heartbeat=pb.Heartbeat())
 
 
-class Chunk(NamedTuple):
+class Chunk(msgspec.Struct, frozen=True):
     """All of a session's events from after `start` up to `end`."""
 
     start: int
@@ -119,6 +121,7 @@ class Reader:
         """
         self.cursor, self.turn_id = cursor, turn_id
         self._behind |= not live
+        loop = asyncio.get_running_loop()
         while True:
             if self._behind:
                 self._behind = False
@@ -135,7 +138,7 @@ class Reader:
             else:
                 if error := self._feed.refusal(self):
                     raise error
-                self._waiter = asyncio.get_running_loop().create_future()
+                self._waiter = loop.create_future()
                 await self._waiter
                 continue
 
@@ -149,15 +152,15 @@ class Reader:
     def _take(self) -> list[pb.StreamEvent]:
         events: list[pb.StreamEvent] = []
         while self._chunks:
-            start, end, fresh, size = self._chunks.popleft()
-            self._buffered -= size
-            if start > self.cursor:
+            chunk = self._chunks.popleft()
+            self._buffered -= chunk.size
+            if chunk.start > self.cursor:
                 self.fall_behind()
-            elif start == self.cursor:
-                events += fresh
-                self.cursor = end
-            elif end > self.cursor:
-                fresh = [event for event in fresh if event.sequence > self.cursor]
+            elif chunk.start == self.cursor:
+                events += chunk.events
+                self.cursor = chunk.end
+            elif chunk.end > self.cursor:
+                fresh = [event for event in chunk.events if event.sequence > self.cursor]
                 events += [text.after_cursor(fresh[0], self.cursor), *fresh[1:]]
-                self.cursor = end
+                self.cursor = chunk.end
         return events

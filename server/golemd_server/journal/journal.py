@@ -8,7 +8,9 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 from golemd import v1 as pb
 from golemd_server import limits
@@ -24,14 +26,15 @@ T = TypeVar("T")
 OWNER_LEASE_SECONDS = 10
 _GROUP_WRITES = 512
 _BUSY_WRITES = 3
-_GATHER_SECONDS = 0.003
+_GATHER_SECONDS_PER_WRITE = 0.001
+_GATHER_SECONDS = 0.008
 RETRY_SECONDS = 0.2
 _CLOSE_SECONDS = 3
 # A disk counts as having room again once this much fits.
 ROOM_BYTES = 256 * limits.KIB
 
 
-class _Write(NamedTuple):
+class _Write(msgspec.Struct):
     paths: Collection[str]
     apply: Callable[[Group], Awaitable[Any]]
     future: asyncio.Future[Any]
@@ -40,6 +43,7 @@ class _Write(NamedTuple):
 class Journal:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self._loop = asyncio.get_running_loop()
         self.owner = f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
         self.feed = Feed(self.read_page)
         self.participants: list[Callable[[LockedSession], Awaitable[None]]] = []
@@ -73,12 +77,12 @@ class Journal:
         self, write: Callable[[Group], Awaitable[T]], paths: Collection[str] = ()
     ) -> asyncio.Future[T]:
         """Like `change`, for several sessions at once or for rows that belong to none."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[T] = self._loop.create_future()
         if self._closed or self.outage:
             future.set_exception(unavailable(self.outage) if self.outage else shutting_down())
         else:
             self._writes.append(_Write(paths, write, future))
-            self._committer = self._committer or asyncio.create_task(self._commit_all())
+            self._committer = self._committer or self._loop.create_task(self._commit_all())
         return future
 
     @asynccontextmanager
@@ -133,7 +137,8 @@ class Journal:
                 # Those who waited for this commit join the next. A commit has a fixed cost, so
                 # under load it pays to let more gather, unless a full group is waiting.
                 busy = len(writes) >= _BUSY_WRITES and len(self._writes) < _GROUP_WRITES
-                await asyncio.sleep(_GATHER_SECONDS if busy else 0)
+                gather = min(len(writes) * _GATHER_SECONDS_PER_WRITE, _GATHER_SECONDS)
+                await asyncio.sleep(gather if busy else 0)
         finally:
             self._committer = None
 

@@ -1,7 +1,8 @@
 """How a prompted turn's request is stored: the visible part in `accepted`, the rest privately."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from golemd import v1 as pb
 from golemd_server.journal import rows
@@ -13,8 +14,7 @@ from golemd_server.records import Entry, Record
 _KIND = "golemd.request"
 
 
-@dataclass(frozen=True, slots=True)
-class Opening:
+class Opening(msgspec.Struct, frozen=True):
     request: pb.ChatRequest
     accepted: pb.StreamEvent
 

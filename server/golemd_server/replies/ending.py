@@ -1,7 +1,8 @@
 """Ends a turn, inside a commit. Every completion is written here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from golemd import v1 as pb
 from golemd_server import limits
@@ -13,8 +14,7 @@ from golemd_server.records import Entry
 from golemd_server.unicode import clip, mend
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(msgspec.Struct, frozen=True):
     status: pb.CompletionStatus.ValueType
     abort_reason: pb.AbortReason.ValueType = pb.ABORT_REASON_UNSPECIFIED
     stop_reason: str = ""
@@ -61,10 +61,10 @@ def timed_out(turn: TurnRow) -> Ending:
 async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
     entries = await session.entries(turn)
     await session.compact(turn, entries)
-    reply = reading.fold(entries).message()
+    reply = reading.fold(entries)
     appended = len(session.events)
     if not ending.by_worker:
-        for event in _loose_ends(entries, reply):
+        for event in _loose_ends(entries, reply.message().parts if turn.part_count else ()):
             session.append(turn, event)
 
     *before, last = ending.last_events()
@@ -91,10 +91,10 @@ def _only_resets(entries: Sequence[Entry]) -> bool:
     return all(isinstance(entry, pb.StreamEvent) and entry.HasField("reset") for entry in entries)
 
 
-def _loose_ends(entries: Sequence[Entry], reply: pb.Message) -> Iterator[pb.StreamEvent]:
+def _loose_ends(entries: Sequence[Entry], parts: Sequence[pb.Part]) -> Iterator[pb.StreamEvent]:
     """Close the tool calls and steps that are still open, so that nothing shows as running."""
-    calls = {part.tool_call.id: None for part in reply.parts if part.HasField("tool_call")}
-    for part in reply.parts:
+    calls = {part.tool_call.id: None for part in parts if part.HasField("tool_call")}
+    for part in parts:
         calls.pop(part.tool_result.tool_call_id, None)
     steps = {
         entry.process.id: entry.process

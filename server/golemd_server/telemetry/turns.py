@@ -18,7 +18,7 @@ class EndedTurn:
         self.end_time = session.group.now
         *before, last = [entry for entry in entries[-2:] if isinstance(entry, pb.StreamEvent)]
         self.completion = last.completion
-        self.status = word(pb.CompletionStatus.Name(self.completion.status), "COMPLETION_STATUS_")
+        self.status = _STATUSES[self.completion.status]
         self.reason = ""
         """Why it failed or was aborted."""
         if self.completion.abort_reason:
@@ -33,6 +33,9 @@ class EndedTurn:
 
 def word(name: str, prefix: str) -> str:
     return name.removeprefix(prefix).lower()
+
+
+_STATUSES = {n: word(name, "COMPLETION_STATUS_") for name, n in pb.CompletionStatus.items()}
 
 
 def error_word(code: pb.ErrorCode.ValueType) -> str:

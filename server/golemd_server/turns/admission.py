@@ -1,7 +1,8 @@
 """Decides, inside a commit, what a Chat, a Cancel or a reset does to a session."""
 
 from copy import copy
-from dataclasses import dataclass
+
+import msgspec
 
 from golemd import v1 as pb
 from golemd_server.caller import trace_id_of
@@ -15,14 +16,12 @@ from golemd_server.replies.ending import Ending
 from golemd_server.turns.scheduler import Scheduler
 
 
-@dataclass(frozen=True, slots=True)
-class Admitted:
+class Admitted(msgspec.Struct, frozen=True):
     turn: TurnRow
     replayed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Submission:
+class Submission(msgspec.Struct, frozen=True):
     request: pb.ChatRequest
     turn_id: str
     traceparent: str

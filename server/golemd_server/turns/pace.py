@@ -27,12 +27,13 @@ def _ticks(streams: int) -> tuple[int, int]:
 
 class Pace:
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self.streams: set[object] = set()
         """The turns that are streaming now."""
         self._due: dict[int, list[asyncio.Future[None]]] = {}
 
     def tick(self, stream: object) -> asyncio.Future[None]:
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         self.streams.add(stream)
         ticks, length = _ticks(len(self.streams))
         # A timer may fire a little early, and that must not count as the tick before.

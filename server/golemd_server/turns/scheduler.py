@@ -90,8 +90,12 @@ class Scheduler:
 
     async def start_next(self, session: LockedSession) -> None:
         """Inside a commit: start the first turn in line, if it is waiting and ours."""
-        turn = next((turn for turn in session.open.values() if turn.prompted), None)
-        if turn is None or turn.running or turn.owner != session.group.owner or self.draining:
+        for turn in session.open.values():
+            if turn.prompted:
+                break
+        else:
+            return
+        if turn.start_time is not None or turn.owner != session.group.owner or self.draining:
             return
         session.append(turn, pb.StreamEvent(started=pb.Started()))
         turn.place = session.row.sequence

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
+import msgspec
+
 from golemd import v1 as pb
 from golemd_server.engines.model.messages import Block, Call, Role, ToolSpec
 from golemd_server.engines.model.options import EFFORTS, Settings
@@ -28,8 +30,7 @@ class Model:
     """The `Choice.key`s that the provider has turned down."""
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
+class Choice(msgspec.Struct, frozen=True):
     """One way to send a setting that some models refuse. The first that is taken gets used."""
 
     setting: str
@@ -41,8 +42,7 @@ class Choice:
         return self.setting, self.variant
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(msgspec.Struct, frozen=True):
     """The encoded input of one call."""
 
     head: bytes
@@ -96,12 +96,16 @@ class Reader(ABC):
 
     def flush(self) -> None:
         """Hand the sink all pieces so far as one."""
-        for pieces, take in (self._thinking, self.sink.thinking), (self._text, self.give_text):
-            if pieces:
-                self.outputs += 1
-                content = "".join(pieces)
-                pieces.clear()
-                take(content)
+        if self._thinking:
+            self.sink.thinking(self._gathered(self._thinking))
+        if self._text:
+            self.give_text(self._gathered(self._text))
+
+    def _gathered(self, pieces: list[str]) -> str:
+        self.outputs += 1
+        content = "".join(pieces)
+        pieces.clear()
+        return content
 
     def _end_thought(self, kind: str, seal: str) -> None:
         self.flush()

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from golemd import v1 as pb
 from golemd_server.directory.config import GolemConfig
@@ -14,8 +15,7 @@ _EFFORT_BY_TASK = {pb.TASK_QUICK_ANSWER: "low", pb.TASK_REFACTOR: "high"}
 _EFFORT_BY_OPTION = {pb.Effort.Value(f"EFFORT_{name.upper()}"): name for name in EFFORTS}
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
+class Settings(msgspec.Struct, frozen=True):
     model: str
     effort: str
     thinking: bool

@@ -28,7 +28,9 @@ class Pool:
             self._proxy = _proxy_for(origin)
             self._tls = ssl.create_default_context()
             self._tls.set_alpn_protocols(["http/1.1"])
-        self._idle: dict[Connection, asyncio.TimerHandle] = {}
+        self._idle: dict[Connection, float] = {}
+        """With the time to close each, soonest first."""
+        self._sweep: asyncio.TimerHandle | None = None
         self._addresses: Sequence[AddrInfoType] = ()
         self._resolve_at = 0.0
         self._resolving = asyncio.Lock()
@@ -37,11 +39,7 @@ class Pool:
         """A connection whose response has begun. Give it back."""
         while True:
             used = bool(self._idle)
-            if used:
-                connection, timer = self._idle.popitem()
-                timer.cancel()
-            else:
-                connection = await self._connect()
+            connection = self._idle.popitem()[0] if used else await self._connect()
             try:
                 await connection.request(head, body)
             except BaseException as error:
@@ -56,18 +54,26 @@ class Pool:
     def give_back(self, connection: Connection) -> None:
         if connection.reusable:
             loop = asyncio.get_running_loop()
-            self._idle[connection] = loop.call_later(_IDLE_SECONDS, self._drop, connection)
+            self._idle[connection] = loop.time() + _IDLE_SECONDS
+            self._sweep = self._sweep or loop.call_later(_IDLE_SECONDS, self._close_stale)
         else:
             connection.close()
 
     async def close(self) -> None:
-        for connection in list(self._idle):
-            self._drop(connection)
+        if self._sweep:
+            self._sweep.cancel()
+        while self._idle:
+            self._idle.popitem()[0].close()
         await asyncio.sleep(0)  # The loop closes their sockets.
 
-    def _drop(self, connection: Connection) -> None:
-        self._idle.pop(connection).cancel()
-        connection.close()
+    def _close_stale(self) -> None:
+        loop, self._sweep = asyncio.get_running_loop(), None
+        for connection, due in list(self._idle.items()):
+            if due > loop.time():
+                self._sweep = loop.call_at(due, self._close_stale)
+                return
+            del self._idle[connection]
+            connection.close()
 
     async def _connect(self) -> Connection:
         connection = None

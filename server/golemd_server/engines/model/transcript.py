@@ -7,6 +7,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import takewhile
 
 import msgspec
@@ -27,6 +28,7 @@ from golemd_server.unicode import mend
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_DAY_SECONDS = 86_400
 _SUMMARY = "A summary of the conversation so far:\n"
 LEFT_OUT = "[Left out here: a part of the conversation that the provider refuses.]"
 
@@ -79,7 +81,12 @@ RECORD = "model"
 
 
 def date_of(event: pb.StreamEvent) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(event.create_time.seconds))
+    return _date(event.create_time.seconds // _DAY_SECONDS)
+
+
+@lru_cache(maxsize=8)
+def _date(day: int) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(day * _DAY_SECONDS))
 
 
 class Transcript:
