@@ -143,17 +143,20 @@ class LockedSession:
             await self.group.transaction.execute_many(_INSERT_EVENT, unsaved)
         return await reading.turn_entries(self.group.transaction, turn, after)
 
-    async def compact(self, turn: TurnRow, entries: list[Entry]) -> None:
-        """Store each run of text among these entries as one event. Cursors stay valid."""
+    async def compact(self, turn: TurnRow, entries: list[Entry]) -> list[pb.StreamEvent]:
+        """Store each run of text as one event, and return the events. Cursors stay valid."""
+        events = []
         for run in text.runs(entries):
+            events.append(text.join(run))
             if len(run) > 1:
                 await self.group.transaction.execute(
                     "DELETE FROM events"
                     " WHERE session_id = $1 AND sequence BETWEEN $2 AND $3 AND ordinal = 0",
                     *(self.row.id, run[0].sequence, run[-1].sequence),
                 )
-                self._store(turn.position, text.join(run))
+                self._store(turn.position, events[-1])
         turn.compacted = self.row.sequence
+        return events
 
     def plan(self, statements: dict[str, list[Row]]) -> None:
         """Add what saves this session, and take that as stored."""

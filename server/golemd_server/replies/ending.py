@@ -60,11 +60,11 @@ def timed_out(turn: TurnRow) -> Ending:
 
 async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
     entries = await session.entries(turn)
-    await session.compact(turn, entries)
-    reply = reading.fold(entries)
+    events = await session.compact(turn, entries)
+    reply = reading.fold(events)
     appended = len(session.events)
     if not ending.by_worker:
-        for event in _loose_ends(entries, reply.message().parts if turn.part_count else ()):
+        for event in _loose_ends(events, reply.message().parts if turn.part_count else ()):
             session.append(turn, event)
 
     *before, last = ending.last_events()
@@ -91,16 +91,12 @@ def _only_resets(entries: Sequence[Entry]) -> bool:
     return all(isinstance(entry, pb.StreamEvent) and entry.HasField("reset") for entry in entries)
 
 
-def _loose_ends(entries: Sequence[Entry], parts: Sequence[pb.Part]) -> Iterator[pb.StreamEvent]:
+def _loose_ends(events: list[pb.StreamEvent], parts: Sequence[pb.Part]) -> Iterator[pb.StreamEvent]:
     """Close the tool calls and steps that are still open, so that nothing shows as running."""
     calls = {part.tool_call.id: None for part in parts if part.HasField("tool_call")}
     for part in parts:
         calls.pop(part.tool_result.tool_call_id, None)
-    steps = {
-        entry.process.id: entry.process
-        for entry in entries
-        if isinstance(entry, pb.StreamEvent) and entry.HasField("process")
-    }
+    steps = {event.process.id: event.process for event in events if event.HasField("process")}
     for call_id in calls:
         content = "The turn ended before this call returned. It may or may not have run."
         result = pb.ToolResult(tool_call_id=call_id, content=content, is_error=True)

@@ -6,42 +6,42 @@ commit serves many streams, but not all on the same one, so that the loop is nev
 """
 
 import asyncio
-from functools import cache
+from bisect import bisect
 
-# The last is shorter than the gap between a model's tokens, so that a quiet server adds no delay.
-_TICKS_MS = 40, 20, 10, 5
-
-
-def wait_ms(streams: int) -> float:
-    """Steep while that saves the most CPU, then just enough to keep the core from filling."""
-    return min(streams * 1.6, 65 + streams / 4, 200)
-
-
-@cache
-def _ticks(streams: int) -> tuple[int, int]:
-    """How many to wait, and their length."""
-    wait = wait_ms(streams)
-    length = next((each for each in _TICKS_MS if each <= wait), _TICKS_MS[-1])
-    return max(int(wait // length), 1), length
+# From this many streams on: a tick's milliseconds, and how many ticks a stream waits.
+_STEPS = {
+    0: (5, 1),  # Shorter than the gap between a model's tokens, so it adds no delay.
+    7: (10, 1),
+    13: (20, 1),
+    25: (45, 1),
+    55: (45, 2),
+    200: (45, 3),
+    400: (20, 9),
+    600: (20, 11),
+}
+_BOUNDS = list(_STEPS)
 
 
 class Pace:
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
         self.streams: set[object] = set()
         """The turns that are streaming now."""
+        self._loop = asyncio.get_running_loop()
         self._due: dict[int, list[asyncio.Future[None]]] = {}
 
     def tick(self, stream: object) -> asyncio.Future[None]:
-        loop = self._loop
         self.streams.add(stream)
-        ticks, length = _ticks(len(self.streams))
+        count = len(self.streams)
+        length, ticks = _STEPS[_BOUNDS[bisect(_BOUNDS, count) - 1]]
         # A timer may fire a little early, and that must not count as the tick before.
-        due = (int(loop.time() * 1000 + 1) // length + ticks) * length
+        due = (int(self._loop.time() * 1000 + 1) // length + ticks) * length
+        # Streams that one stall has put on the same tick would otherwise stay there.
+        if ticks > 1 and len(self._due.get(due, ())) * ticks > count * 1.25:
+            due -= length
         if due not in self._due:
             self._due[due] = []
-            loop.call_at(due / 1000, self._release, due)
-        waiter = loop.create_future()
+            self._loop.call_at(due / 1000, self._release, due)
+        waiter = self._loop.create_future()
         self._due[due].append(waiter)
         return waiter
 
