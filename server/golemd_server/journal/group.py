@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import cache
-from operator import itemgetter, ne
+from operator import is_not, itemgetter
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -224,7 +224,7 @@ def _plan(statements: dict[str, list[Row]], row: SessionRow | TurnRow, stored: R
     if stored is None:
         statements[_insert(type(row))].append(values)
     elif values != stored:
-        sql, pick = _update(type(row), bytes(map(ne, values, stored)))
+        sql, pick = _update(type(row), bytes(map(is_not, values, stored)))
         statements[sql].append(pick(values))
     return values
 

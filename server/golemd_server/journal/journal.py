@@ -25,8 +25,10 @@ T = TypeVar("T")
 
 OWNER_LEASE_SECONDS = 10
 _GROUP_WRITES = 512
-_BUSY_WRITES = 3
-_GATHER_SECONDS_PER_WRITE = 0.001
+# For a while after a commit of many writes, the next waits for enough of them, but not long.
+_BUSY_WRITES = 6
+_BUSY_SECONDS = 0.1
+_ENOUGH_WRITES = 20
 _GATHER_SECONDS = 0.008
 RETRY_SECONDS = 0.2
 _CLOSE_SECONDS = 3
@@ -46,8 +48,8 @@ class Journal:
         self._loop = asyncio.get_running_loop()
         self.owner = f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
         self.feed = Feed(self.read_page)
-        self.participants: list[Callable[[LockedSession], Awaitable[None]]] = []
-        """Run inside each commit, on each of its sessions, after the writes."""
+        self.participants: list[Callable[[Group], Awaitable[None]]] = []
+        """Run inside each commit, after the writes."""
         self.observers: list[Callable[[LockedSession], None]] = []
         """Told of each session of a commit that is on disk."""
         self.health_observers: list[Callable[[], None]] = []
@@ -60,6 +62,8 @@ class Journal:
         # With no other writer, a session that has open turns need not be read for each commit.
         self._known: dict[str, Stored] = {}
         self._committer: asyncio.Task[None] | None = None
+        self._busy_until = 0.0
+        self._gathered = asyncio.Event()
         self._closed = False
 
     def change(
@@ -82,6 +86,8 @@ class Journal:
             future.set_exception(unavailable(self.outage) if self.outage else shutting_down())
         else:
             self._writes.append(_Write(paths, write, future))
+            if len(self._writes) == _ENOUGH_WRITES:
+                self._gathered.set()
             self._committer = self._committer or self._loop.create_task(self._commit_all())
         return future
 
@@ -134,13 +140,22 @@ class Journal:
                 await self._commit(writes)
                 if self.outage:
                     await self._recover()
-                # Those who waited for this commit join the next. A commit has a fixed cost, so
-                # under load it pays to let more gather, unless a full group is waiting.
-                busy = len(writes) >= _BUSY_WRITES and len(self._writes) < _GROUP_WRITES
-                gather = min(len(writes) * _GATHER_SECONDS_PER_WRITE, _GATHER_SECONDS)
-                await asyncio.sleep(gather if busy else 0)
+                await self._gather(len(writes))
         finally:
             self._committer = None
+
+    async def _gather(self, last_writes: int) -> None:
+        """Those who waited for a commit join the next. Under load, more share its fixed cost."""
+        now = self._loop.time()
+        if last_writes >= _BUSY_WRITES:
+            self._busy_until = now + _BUSY_SECONDS
+        if now >= self._busy_until or len(self._writes) >= _ENOUGH_WRITES:
+            await asyncio.sleep(0)
+            return
+        self._gathered.clear()
+        timer = self._loop.call_later(_GATHER_SECONDS, self._gathered.set)
+        await self._gathered.wait()
+        timer.cancel()
 
     async def _commit(self, writes: list[_Write]) -> None:
         began = time.monotonic()
@@ -155,9 +170,8 @@ class Journal:
                         results.append(await write.apply(group))
                     except RequestError as refusal:
                         results.append(refusal)
-                for session in group.sessions.values():
-                    for participant in self.participants:
-                        await participant(session)
+                for participant in self.participants:
+                    await participant(group)
                 await group.save()
         except DatabaseDownError as error:
             self._set_outage(str(error))

@@ -43,12 +43,8 @@ class Writer:
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
-    def closed(self) -> bool:
-        return self._closed
-
-    @property
-    def backed_up(self) -> bool:
-        return self._backlog > _BACKLOG_CHARACTERS
+    def has_room(self) -> bool:
+        return not self._closed and self._backlog <= _BACKLOG_CHARACTERS
 
     def add_text(self, content: str, *, thinking: bool = False) -> None:
         if self._closed or self._ending:

@@ -69,7 +69,7 @@ async def admit(
     if prompted:
         opening.write(session, turn, request, trace_id_of(submission.traceparent))
         session.set_owner(turn, session.group.owner)
-        await scheduler.start_next(session)
+        scheduler.start_next(session)
     else:
         await ending.end(session, turn, Ending(pb.COMPLETION_STATUS_COMPLETED))
     return Admitted(turn)

@@ -15,7 +15,7 @@ from golemd_server.engines.contract import Engine, Turn
 from golemd_server.errors import RequestError
 from golemd_server.journal import reading, rows
 from golemd_server.journal.database import Connection
-from golemd_server.journal.group import Group
+from golemd_server.journal.group import Group, LockedSession
 from golemd_server.journal.journal import Journal, shutting_down
 from golemd_server.journal.rows import TurnRow
 from golemd_server.replies import leases
@@ -34,7 +34,7 @@ class Dispatcher:
         self._lock = asyncio.Lock()  # Reading what a lease holds must not overlap binding more.
         self._wanted = asyncio.Event()
         self._closed = False
-        journal.observers.append(lambda session: self.observe(session.row.path, session.events))
+        journal.observers.append(self._observe_commit)
 
     async def subscribe(
         self, caller: Caller, lease_id: str, capacity: int
@@ -68,7 +68,7 @@ class Dispatcher:
                     del self.subscriptions[caller.tenant]
 
     def listens_to(self, path: str) -> bool:
-        return bool(self.subscriptions) and rows.split_path(path)[0] in self.subscriptions
+        return rows.split_path(path)[0] in self.subscriptions
 
     def observe(self, path: str, events: Sequence[pb.StreamEvent]) -> None:
         if not self.listens_to(path):
@@ -126,6 +126,10 @@ class Dispatcher:
     def end_all(self, error: RequestError) -> None:
         for subscription in self._all():
             subscription.end(error)
+
+    def _observe_commit(self, session: LockedSession) -> None:
+        if self.subscriptions:
+            self.observe(session.row.path, session.events)
 
     def _all(self) -> list[Subscription]:
         return [each for tenant in self.subscriptions.values() for each in tenant.values()]

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from golemd import v1 as pb
 from golemd_server.journal import opening
-from golemd_server.journal.group import LockedSession
+from golemd_server.journal.group import Group, LockedSession
 from golemd_server.journal.journal import Journal
 from golemd_server.journal.rows import split_path
 from golemd_server.turns.hooks import HookContext, Hooks
@@ -12,10 +12,10 @@ from golemd_server.turns.scheduler import Scheduler
 
 
 def attach(hooks: Hooks, journal: Journal, scheduler: Scheduler) -> None:
-    async def load_requests(session: LockedSession) -> None:
-        if hooks.active and session.events:
+    async def load_requests(group: Group) -> None:
+        for session in group.sessions.values() if hooks.active else ():
             held = scheduler.held.get(session.row.path, {})
-            for turn, _ in session.turns:
+            for turn, _ in session.turns if session.events else ():
                 if turn.position in held:
                     opening.remember(session, turn, held[turn.position].opening)
                 elif turn.prompted:

@@ -17,7 +17,7 @@ from golemd_server.errors import RequestError
 from golemd_server.journal import reading, text
 from golemd_server.journal.database import Row
 from golemd_server.journal.feed import Chunk
-from golemd_server.journal.group import LockedSession
+from golemd_server.journal.group import Group
 from golemd_server.journal.journal import Journal, unavailable
 from golemd_server.turns.dispatch import Dispatcher
 from golemd_server.turns.recovery import Recovery
@@ -91,11 +91,12 @@ class Peers:
         for path, sequence in ends:
             self._nudge(path, sequence)
 
-    async def _announce(self, session: LockedSession) -> None:
-        if session.events:
-            row, only_text = session.row, all(map(text.span, session.events))
-            notice = (row.id, session.start, row.sequence, session.event_bytes, row.path, only_text)
-            session.group.transaction.announce(msgspec.json.encode(notice))
+    async def _announce(self, group: Group) -> None:
+        for path, session in group.sessions.items():
+            if session.events:
+                row, only_text = session.row, all(map(text.span, session.events))
+                notice = (row.id, session.start, row.sequence, session.event_bytes, path, only_text)
+                group.transaction.announce(msgspec.json.encode(notice))
 
     def _hear(self, data: bytes) -> None:
         if not data:

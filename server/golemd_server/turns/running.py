@@ -129,9 +129,7 @@ class RunningTurn:
         await self._writer.flush()
 
     def pace(self) -> asyncio.Future[None]:
-        if self._writer.backed_up or self._writer.closed:
-            return self._writer.flush()
-        return self._pace.tick(self)
+        return self._pace.tick(self) if self._writer.has_room else self._writer.flush()
 
     async def past(self, after: int = 0) -> AsyncIterator[PastTurn]:
         async def read() -> tuple[list[PastTurn], bool]:

@@ -15,7 +15,7 @@ from golemd import v1 as pb
 from golemd_server.directory.config import GolemConfig
 from golemd_server.engines.contract import Engine
 from golemd_server.journal import opening
-from golemd_server.journal.group import LockedSession
+from golemd_server.journal.group import Group, LockedSession
 from golemd_server.journal.journal import Journal
 from golemd_server.journal.opening import Opening
 from golemd_server.journal.rows import TurnRow, split_path
@@ -71,7 +71,7 @@ class Scheduler:
         self._last_task: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._forgetting: set[asyncio.Task[None]] = set()
-        journal.participants.append(self.start_next)
+        journal.participants.append(self._start_all)
         journal.observers.append(self._match)
 
     def no_room(self, session: LockedSession, replaced: list[TurnRow]) -> str | None:
@@ -88,7 +88,7 @@ class Scheduler:
             )
         return None
 
-    async def start_next(self, session: LockedSession) -> None:
+    def start_next(self, session: LockedSession) -> None:
         """Inside a commit: start the first turn in line, if it is waiting and ours."""
         for turn in session.open.values():
             if turn.prompted:
@@ -121,6 +121,10 @@ class Scheduler:
             _, stuck = await asyncio.wait(self._tasks, timeout=_CLEAN_UP_SECONDS)
             for task in stuck:
                 task.cancel()
+
+    async def _start_all(self, group: Group) -> None:
+        for session in group.sessions.values():
+            self.start_next(session)
 
     def _match(self, session: LockedSession) -> None:
         path, owner = session.row.path, session.group.owner
