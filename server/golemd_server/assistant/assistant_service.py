@@ -5,7 +5,6 @@ import mimetypes
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from functools import partial
-from importlib.metadata import version
 from typing import TypeVar
 
 from golemd import v1 as pb
@@ -206,6 +205,8 @@ class AssistantService:
     async def get_assistant(
         self, request: pb.GetAssistantRequest, caller: Caller
     ) -> pb.GetAssistantResponse:
+        from importlib.metadata import version  # Only if it is asked for: it is heavy.
+
         runtime, config = self._runtime, self._runtime.config
         response = pb.GetAssistantResponse(
             name=config.name,

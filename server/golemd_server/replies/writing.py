@@ -1,7 +1,8 @@
 """Adds to an open reply, inside a commit, and holds it to its limits."""
 
 from collections.abc import Sequence
-from copy import copy
+
+from msgspec.structs import replace
 
 from golemd import v1 as pb
 from golemd_server import limits
@@ -20,7 +21,7 @@ _COMPACT_EVERY = 8 * limits.KIB
 
 def check(turn: TurnRow, items: Sequence[Item]) -> None:
     """Raise `RequestError` unless the reply can take all of these, in this order."""
-    draft = copy(turn)
+    draft = replace(turn)
     for item in items:
         if isinstance(item, pb.StreamEvent):
             _count(draft, item)

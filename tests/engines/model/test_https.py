@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from base64 import b64encode
 from contextlib import suppress
 
 import pytest
@@ -9,6 +10,9 @@ from yarl import URL
 
 from tests.engines.model.reading import completed, failed
 from tests.harness.credentials import Authority
+from tests.harness.events import read_until, text
+from tests.harness.servers import read_all
+from tests.provider import Gate
 
 
 async def pump(reader, writer):
@@ -47,19 +51,44 @@ def relay(cleanup):
 
 
 @pytest.fixture
-async def tls_port(relay, provider, tmp_path):
+def tls(tmp_path):
     authority, context = Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*authority.install(tmp_path / "tls").values())
     (tmp_path / "ca.pem").write_bytes(authority.pem)
-    return await relay(URL(provider.url).port, context)
+    return context
 
 
-@pytest.mark.parametrize("bypass", ["", "127.0.0.1"])
+@pytest.fixture
+async def tls_port(relay, provider, tls):
+    return await relay(URL(provider.url).port, tls)
+
+
+@pytest.mark.parametrize("how", ["serve", "spawn"])
+async def test_paced_streams_arrive_whole_over_tls_on_either_event_loop(
+    serve, spawn, provider, tls_port, tmp_path, monkeypatch, how
+):
+    env = {"SSL_CERT_FILE": str(tmp_path / "ca.pem"), "no_proxy": "*"}
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    keys = provider.config(baseUrl=f"https://127.0.0.1:{tls_port}") | {"maxConcurrent": 30}
+    server = await (serve(**keys) if how == "serve" else spawn(**keys, env=env))
+    gates, rest = [Gate() for _ in range(30)], [f" {number}é" * 20 for number in range(300)]
+    provider.script(*(["first", gate, *rest] for gate in gates))
+    calls = [server.start_chat(session_key=str(key)) for key in range(len(gates))]
+    starts = [await read_until(call, "text") for call in calls]
+    for gate in gates:
+        gate.release()
+    for events, call in zip(starts, calls, strict=True):
+        assert text(events + await read_all(call)) == "first" + "".join(rest)
+
+
+@pytest.mark.parametrize(("scheme", "bypass"), [("", ""), ("https://", ""), ("", "127.0.0.1")])
 async def test_a_proxy_sees_no_key_and_no_proxy_goes_round_it(
-    spawn, provider, relay, tls_port, tmp_path, bypass
+    spawn, provider, relay, tls, tls_port, tmp_path, scheme, bypass
 ):
     heads = []
-    proxy = f"user:word@127.0.0.1:{await relay(tls_port, heads=heads)}"
+    port = await relay(tls_port, tls if scheme else None, heads)
+    proxy = f"{scheme}user:w%40rd@127.0.0.1:{port}"
     env = {"SSL_CERT_FILE": str(tmp_path / "ca.pem"), "HTTPS_PROXY": proxy, "NO_PROXY": bypass}
     env |= {"https_proxy": proxy, "no_proxy": bypass}
     server = await spawn(**provider.config(baseUrl=f"https://127.0.0.1:{tls_port}"), env=env)
@@ -68,7 +97,7 @@ async def test_a_proxy_sees_no_key_and_no_proxy_goes_round_it(
     assert bool(heads) != bool(bypass)
     for head in heads:
         assert head.startswith(f"CONNECT 127.0.0.1:{tls_port} ")
-        assert "Proxy-Authorization: Basic" in head
+        assert f"Proxy-Authorization: Basic {b64encode(b'user:w@rd').decode()}" in head
         assert provider.key not in head
 
 

@@ -1,6 +1,6 @@
 """The `anthropic` and `openai` engines.
 
-How a model is called: client.py, over endpoint.py and one dialect for each API.
+How a model is called: client.py, over endpoint.py (HTTP) and one dialect for each API.
 When it is called: loop.py for a turn, one_off.py for Complete.
 What it is shown: transcript.py folds the journal, and encoding.py turns that into bytes.
 """

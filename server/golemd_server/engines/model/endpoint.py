@@ -5,14 +5,13 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from yarl import URL
-
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.engines.model.connection import Connection
 from golemd_server.engines.model.dialect import Dialect, Reader
 from golemd_server.engines.model.failures import ProviderError, response_error, unavailable
 from golemd_server.engines.model.pool import Pool
 from golemd_server.engines.model.sse import Splitter
+from golemd_server.engines.model.url import Url
 from golemd_server.errors import SetupError
 from golemd_server.limits import KIB, MIB
 
@@ -25,8 +24,14 @@ _ERROR_CHARACTERS = 1000
 class Endpoint:
     def __init__(self, directory: AssistantDirectory, dialect: Dialect) -> None:
         provider = directory.config.provider
-        self._base = _base_url(provider.base_url or dialect.official_url)
-        self.official = self._base.origin() == URL(dialect.official_url).origin()
+        official = Url.parse(dialect.official_url)
+        base = Url.parse(provider.base_url) if provider.base_url else official
+        if base is None or base.login:
+            raise SetupError(
+                "golem.yaml: provider.baseUrl must be an http:// or https:// address, with no user"
+            )
+        self._base = base
+        self.official = official is not None and base.origin == official.origin
         # The variable holds a key for the real provider, so no other address gets it unasked.
         inherited = directory.variables.get(dialect.key_variable, "") if self.official else ""
         self._key = (provider.api_key or inherited).strip()
@@ -38,15 +43,15 @@ class Endpoint:
         if not (self._key.isascii() and self._key.isprintable()):
             raise SetupError("the provider's API key holds a character that no key has")
         headers = dialect.headers(self._key or None) | {
-            "host": self._base.host_port_subcomponent or "",
+            "host": base.host_header,
             "content-type": "application/json",
             "accept-encoding": "identity",
             "user-agent": "golemd",
         }
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self._call_target = self._target(dialect.call_path)
-        self._name = f"{self._base.host}:{self._base.port}"
-        self._pool = Pool(self._base)
+        self._call_target = self._base.target(dialect.call_path)
+        self._name = base.authority
+        self._pool = Pool(base)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -56,7 +61,7 @@ class Endpoint:
         try:
             async with (
                 asyncio.timeout(_LOOKUP_SECONDS),
-                self._response(self._target(path), body) as response,
+                self._response(self._base.target(path), body) as response,
             ):
                 if response.status != 200:
                     raise await _error_of(response)
@@ -97,25 +102,11 @@ class Endpoint:
         finally:
             self._pool.give_back(connection)
 
-    def _target(self, path: str) -> str:
-        url = self._base.with_path(self._base.path.rstrip("/") + path, keep_query=True)
-        return url.raw_path_qs
-
 
 def _cause_of(error: OSError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted: {error}"
     return error.strerror or str(error) or type(error).__name__
-
-
-def _base_url(text: str) -> URL:
-    with suppress(ValueError):
-        url = URL(text.strip())
-        if url.scheme in ("http", "https") and url.host and url.port and not url.user:
-            return url
-    raise SetupError(
-        "golem.yaml: provider.baseUrl must be an http:// or https:// address, with no user"
-    )
 
 
 async def _error_of(response: Connection) -> ProviderError:

@@ -7,9 +7,9 @@ import ssl
 from collections.abc import Sequence
 
 from aiohappyeyeballs import AddrInfoType, start_connection
-from yarl import URL
 
-from golemd_server.engines.model.connection import Connection
+from golemd_server.engines.model.connection import READ_BYTES, Connection
+from golemd_server.engines.model.url import Url
 from golemd_server.errors import SetupError
 
 _CONNECT_SECONDS = 10
@@ -21,13 +21,14 @@ _IDLE_SECONDS = 15
 class Pool:
     """Has no limit: maxConcurrent is one already."""
 
-    def __init__(self, origin: URL) -> None:
+    def __init__(self, origin: Url) -> None:
         self._origin = origin
         self._proxy = self._tls = None
-        if origin.scheme == "https":
+        if origin.secure:
             self._proxy = _proxy_for(origin)
             self._tls = ssl.create_default_context()
             self._tls.set_alpn_protocols(["http/1.1"])
+        self._buffer = memoryview(bytearray(READ_BYTES))
         self._idle: dict[Connection, float] = {}
         """With the time to close each, soonest first."""
         self._sweep: asyncio.TimerHandle | None = None
@@ -83,7 +84,7 @@ class Pool:
                 if self._tls:
                     if self._proxy:
                         await _tunnel(connection, self._proxy, self._origin, self._tls)
-                    await connection.start_tls(self._tls, self._origin.raw_host or "")
+                    await connection.start_tls(self._tls, self._origin.host)
                 return connection
         except BaseException as error:
             if connection:
@@ -92,41 +93,37 @@ class Pool:
                 raise ConnectionError(f"the proxy: {error.strerror or 'no answer'}") from None
             raise
 
-    async def _dial(self, url: URL) -> Connection:
+    async def _dial(self, url: Url) -> Connection:
         loop = asyncio.get_running_loop()
         async with self._resolving:
             if self._resolve_at <= loop.time():
                 self._addresses = await loop.getaddrinfo(
-                    url.raw_host, url.port, type=socket.SOCK_STREAM
+                    url.host, url.port, type=socket.SOCK_STREAM
                 )
                 self._resolve_at = loop.time() + _ADDRESS_SECONDS
         sock = await start_connection(self._addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
-        return (await loop.create_connection(Connection, sock=sock))[1]
+        connection = Connection(sock, self._buffer)
+        await loop.create_connection(lambda: connection, sock=sock)
+        return connection
 
 
-async def _tunnel(connection: Connection, proxy: URL, origin: URL, tls: ssl.SSLContext) -> None:
-    if proxy.scheme == "https":
-        await connection.start_tls(tls, proxy.raw_host or "")
-    target = f"{origin.host_subcomponent}:{origin.port}"
-    head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
-    if proxy.user:
-        login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode())
-        head += f"Proxy-Authorization: Basic {login.decode()}\r\n"
+async def _tunnel(connection: Connection, proxy: Url, origin: Url, tls: ssl.SSLContext) -> None:
+    if proxy.secure:
+        await connection.start_tls(tls, proxy.host)
+    head = f"CONNECT {origin.authority} HTTP/1.1\r\nHost: {origin.authority}\r\n"
+    if proxy.login:
+        head += f"Proxy-Authorization: Basic {base64.b64encode(proxy.login.encode()).decode()}\r\n"
     await connection.request(f"{head}\r\n".encode())
     if connection.status >= 300:
         raise ConnectionError(f"the proxy answered {connection.status}")
 
 
-def _proxy_for(origin: URL) -> URL | None:
+def _proxy_for(origin: Url) -> Url | None:
     import urllib.request  # Only for https: it is heavy.
 
     text = urllib.request.getproxies().get("https")
-    if not text or urllib.request.proxy_bypass(f"{origin.host}:{origin.port}"):
+    if not text or urllib.request.proxy_bypass(origin.authority):
         return None
-    try:
-        proxy = URL(text if "://" in text else f"http://{text}")
-        if proxy.scheme in ("http", "https") and proxy.host and proxy.port:
-            return proxy
-    except ValueError:
-        pass
+    if proxy := Url.parse(text if "://" in text else f"http://{text}"):
+        return proxy
     raise SetupError("HTTPS_PROXY must be an http:// or https:// address")
