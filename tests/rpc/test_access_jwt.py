@@ -84,6 +84,11 @@ async def test_a_bad_jwt_is_refused_with_its_cause(serve, issuer):
         assert cause in seen.message
 
 
+async def test_a_malformed_key_does_not_hide_the_others(serve, issuer):
+    issuer.published[:0] = [{"kty": "RSA", "n": 5}, {"kty": "RSA", "alg": ["RS256", "PS256"]}]
+    assert await accepts(await serve(auth={"jwt": issuer.config()}), issuer.sign())
+
+
 async def test_a_weak_key_signs_nothing(serve, issuer):
     issuer.add_key("weak", rsa.generate_private_key(65537, 1024), "RS256")
     with pytest.warns(jwt.InsecureKeyLengthWarning):

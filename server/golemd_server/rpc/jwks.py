@@ -114,7 +114,7 @@ def _signing_keys(text: str | bytearray) -> list[jwt.PyJWK]:
         # Whoever can read a shared or a private key could sign tokens with it.
         public = member.get("kty") in ("RSA", "EC", "OKP") and "d" not in member
         if public and member.get("use", "sig") == "sig" and member.get("alg") != "none":
-            with suppress(jwt.PyJWTError):
+            with suppress(jwt.PyJWTError, TypeError):  # The second is for an `alg` that is a list.
                 keys.append(jwt.PyJWK(member))
     if not keys:
         raise _unusable("has no public signing key (RSA, EC or OKP)")
