@@ -10,6 +10,7 @@ from golemd import v1 as pb
 from golemd_server import SetupError
 from golemd_server.directory.load import load_directory
 from golemd_server.web.door import WebDoor
+from tests.engines.agents.observing import SMALL_AGENT
 from tests.harness.credentials import Authority, bearer
 from tests.harness.events import completion, refused
 from tests.harness.servers import read_all
@@ -112,6 +113,16 @@ async def test_the_gateway_token_never_widens_its_entry_in_auth(serve_web):
     auth = {"tokens": [{"token": "both", "role": "worker"}]}
     server = await serve_web(gateway={"token": "both"}, auth=auth)
     assert (await server.refusal("ResetSession", headers=token("both")))[0] == 403
+
+
+async def test_the_gateway_token_is_a_second_tenant_to_an_agent_cli(serve_web, tmp_path):
+    agent = SMALL_AGENT | {"stateDir": str(tmp_path / "state")}
+    keys = {"engine": "acp", "gateway": {"token": "door"}}
+    acme = {"tokens": [{"token": "auth", "tenant": "acme"}]}
+    with pytest.raises(SetupError, match=r"gateway\.token.*agent\.sharedHost"):
+        await serve_web(auth=acme, agent=agent, **keys)
+    await serve_web(auth=acme, agent=agent | {"sharedHost": True}, **keys)
+    await serve_web(auth={"tokens": [{"token": "auth"}]}, agent=agent, **keys)
 
 
 async def connects(server, trusted, folder=None):

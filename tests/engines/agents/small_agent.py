@@ -81,6 +81,8 @@ class Agent:
                 self.read()
                 self.say("still on its way " * 20_000)
                 return {"result": {"stopReason": "cancelled"}}
+            case {"wait": "a line"}:
+                self.read()
             case {"wait": "for ever"}:
                 while True:
                     self.read()

@@ -15,7 +15,7 @@ def respond(request):
         case "tools/list":
             schema = {"type": "object", "properties": {"word": {"type": "string"}}}
             tool = {"inputSchema": schema, "annotations": {"readOnlyHint": True}}
-            result = {"tools": [tool | {"name": name} for name in ("who", "say")]}
+            result = {"tools": [tool | {"name": name} for name in ("who.is", "say")]}
         case "tools/call":
             seen = json.dumps({"cwd": str(Path.cwd()), "env": dict(os.environ)})
             text = params["arguments"]["word"] if params["name"] == "say" else seen

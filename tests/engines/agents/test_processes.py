@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,7 @@ import pytest
 
 from golemd import v1 as pb
 from golemd_server.engines.agents import child, engine, warden
+from golemd_server.turns.pace import Pace
 from tests.engines.agents.observing import (
     chat,
     facts,
@@ -108,6 +109,34 @@ async def test_a_cancel_before_any_tool_keeps_the_process(open_assistant, small)
             pid = int(event.text.content)
             await assistant.cancel()
     assert (await facts(assistant))["pid"] == pid
+
+
+async def test_a_cancel_ends_a_command_that_started_just_after_it(open_assistant, small, state):
+    assistant = await open_assistant(**small())
+    steps = [{"pid": True}, {"wait": "a line"}, RUNNING, {"daemon": "meek"}]
+    async for event in assistant.chat(json.dumps(steps)):
+        if event.text.content:
+            await assistant.cancel()
+    await none_left(state)
+
+
+async def test_a_busy_server_paces_tokens_but_not_what_comes_before_them(
+    open_assistant, small, monkeypatch
+):
+    paced = asyncio.Event()
+
+    async def never_ticks(*_):
+        paced.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(Pace, "tick", never_ticks)
+    assistant = await open_assistant(timeout=10, **small())
+    steps = [{"request": "anything"}, {"wait": "for ever"}]
+    async with aclosing(assistant.chat(json.dumps(steps))) as events:
+        first = await anext(e async for e in events if e.text.content or e.HasField("completion"))
+    assert "Method not found" in first.text.content
+    assert paced.is_set()
+    await assistant.reset_session()
 
 
 @pytest.mark.parametrize("how", ["cancel", "reset_session", "close"])

@@ -94,7 +94,7 @@ async def mcp(cleanup):
     app = web.Application()
     app.router.add_post("/mcp", answer)
     server = await cleanup.enter_async_context(TestServer(app))
-    near = {"command": sys.executable, "args": ["-S", small_mcp.__file__], "allow": ["who"]}
+    near = {"command": sys.executable, "args": ["-S", small_mcp.__file__], "allow": ["who.is"]}
     return {
         "near": near | {"env": {"OWN": "its own"}},
         "far": {"url": str(server.make_url("/mcp")), "headers": {"x-door": "open"}},
@@ -142,7 +142,7 @@ async def test_a_warm_process_streams_and_passes_on_all_that_it_is_given(
     [request] = provider.requests
     assert request.body["model"] == cli.model
     for given in ("in verse", "as Otter", "Predicts the tide", "harbour page", "first words"):
-        assert given in sent(provider)
+        assert sent(provider).count(given) == 1
     assert "stranger" not in sent(provider)
     warm = processes(state)
     for process in warm:
@@ -242,10 +242,10 @@ async def test_tools_run_only_once_approved(open_assistant, mcp, keys, cli, prov
     assert ("two" in outcomes[True].content, outcomes[True].is_error) == (True, True)
 
     steps = [cli.mcp(server, "say", word=server) for server in ("near", "far")]
-    provider.script(cli.mcp("near", "who"), *steps, "Asked.")
+    provider.script(cli.mcp("near", "who_is"), *steps, "Asked.")
     events = await chat(assistant, approve=True)
     assert [(call.name, call.toolset, call.actor) for call in calls(events)] == [
-        ("near__who", "near", pb.ACTOR_NOBODY),
+        ("near__who.is", "near", pb.ACTOR_NOBODY),
         ("near__say", "near", pb.ACTOR_APPROVER),
         ("far__say", "far", pb.ACTOR_APPROVER),
     ]
@@ -335,6 +335,52 @@ async def test_a_session_outlives_kill_9_and_is_rebuilt_if_lost(spawn, keys, cli
     assert "new session from the history" in "".join(warnings(events))
     assert '\\"user\\": \\"my name is Heron' in sent(provider)
     assert provider.refusals == []
+
+
+async def test_changed_instructions_reach_an_old_session(open_assistant, keys, provider):
+    provider.script("Noted.", "Heron.")
+    async with await open_assistant(systemPrompt="Answer in verse.", **keys) as assistant:
+        directory = assistant.directory.path
+        reply(await chat(assistant, "my name is Heron"))
+    reply(await chat(await open_assistant(dir=directory, systemPrompt="Answer in prose.", **keys)))
+    assert "my name is Heron" in sent(provider)
+    assert "in prose" in sent(provider)
+    assert "in verse" not in sent(provider)
+
+
+@pytest.mark.parametrize("cli", CLIS[1:], ids=["codex", "opencode"])
+async def test_another_home_keeps_the_approvals_and_skills(
+    open_assistant, keys, cli, provider, state, tmp_path
+):
+    # As a HOME in which OpenCode has run before.
+    own = state / "home/.config/opencode"
+    (own / "node_modules").mkdir(parents=True)
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    (own / "package-lock.json").write_text(json.dumps(lock))
+    options = {"baseURL": keys["provider"]["baseUrl"], "apiKey": provider.key}
+    custom = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {cli.model: {}}}
+    settings = {"provider": {"custom": custom}, "enabled_providers": ["custom"]}
+    (own / "opencode.json").write_text(
+        json.dumps(settings | {"agent": {"title": {"disable": True}}})
+    )
+    skill = tmp_path / "assistant/skills/tides/SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text("---\nname: tides\ndescription: Predicts the tide\n---\n")
+    keys["agent"]["env"] = {"HOME": str(state / "home")}
+    assistant = await open_assistant(dir=tmp_path / "assistant", systemPrompt="In verse.", **keys)
+    provider.script(cli.shell("touch made.txt"), "I cannot.")
+    events = await chat(assistant, approve=False)
+    assert [call.actor for call in calls(events)] == [pb.ACTOR_APPROVER]
+    assert "In verse." in sent(provider)
+    assert "Predicts the tide" in sent(provider)
+    assert "view_image" not in sent(provider)
+
+
+@pytest.mark.parametrize("cli", CLIS[:1], ids=["claude-code"])
+async def test_a_cli_that_finds_no_key_of_its_own_says_so(open_assistant, keys):
+    keys["agent"]["env"] = {"ANTHROPIC_BASE_URL": keys.pop("provider")["baseUrl"]}
+    error = failure(await chat(await open_assistant(**keys)))
+    assert (error.code, error.retryable) == (pb.ERROR_CODE_PROVIDER_AUTH, False)
 
 
 @pytest.mark.parametrize("cli", CLIS[:1], ids=["claude-code"])

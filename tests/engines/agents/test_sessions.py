@@ -30,9 +30,10 @@ async def test_a_restart_resumes_the_session_and_tells_nothing_again(open_assist
     assert (second["session"], second["told"], second["warnings"]) == (first["session"], "hi", [])
 
 
-@pytest.mark.parametrize("loss", ["files", "ttl", "no resuming", "another replica"])
+@pytest.mark.parametrize("loss", ["files", "ttl", "no resuming", "another replica", "new prompt"])
 async def test_a_lost_session_starts_again_from_the_history(open_assistant, small, state, loss):
-    assistant = await open_assistant(systemPrompt="Be brief.", **small())
+    first_prompt = "Be wordy." if loss == "new prompt" else "Be brief."
+    assistant = await open_assistant(systemPrompt=first_prompt, **small())
     blob = await assistant.upload_blob(b"ebb", name="tide.txt")
     await chat(assistant, ["Noted."], blob_ids=[blob.id])
     await assistant.close()

@@ -134,9 +134,9 @@ class Acp(RpcAgent):
         update, is_own = params["update"], params.get("sessionId") == self.session
         match update["sessionUpdate"]:
             case "agent_message_chunk" if is_own:
-                report.turn.text(update["content"].get("text", ""))
+                report.text(update["content"].get("text", ""))
             case "agent_thought_chunk" if is_own:
-                report.turn.thinking(update["content"].get("text", ""))
+                report.thinking(update["content"].get("text", ""))
             case "tool_call" | "tool_call_update":
                 self._tool_update(update, report)
             case "usage_update" if (update.get("cost") or {}).get("currency") == "USD":

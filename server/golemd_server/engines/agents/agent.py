@@ -48,6 +48,8 @@ class Agent(ABC):
     programs: ClassVar[tuple[str, ...]]
     install: ClassVar[str]
     """How to get the program."""
+    rereads_instructions: ClassVar[bool] = False
+    """Whether a resumed session follows the present instructions, and not its first ones."""
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
@@ -156,13 +158,23 @@ class Agent(ABC):
         in_folder = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(self.launch.directory.path)]
         return ["/usr/bin/env", *unset, *in_folder, str(server.command), *server.args]
 
+    def split_tool(self, name: str, pattern: str) -> tuple[str, str]:
+        """A tool's MCP server, if it has one, and its own name. `pattern` makes the prefix."""
+        for server in sorted(self.config.mcp, key=len, reverse=True):
+            if name.startswith(prefix := pattern.format(safe_name(server))):
+                tool, allow = name.removeprefix(prefix), self.config.mcp[server].allow
+                # `allow` has the server's spelling, which may hold a dot.
+                spellings = {} if allow == "*" else {safe_name(each): each for each in allow}
+                return server, spellings.get(tool, tool)
+        return "", name
+
     def secret_variables(self) -> tuple[str, ...]:
         return self.key_variables(self.launch.model)
 
     async def _pace(self) -> None:
         try:
             if self.report:
-                await self.report.turn.pace()
+                await self.report.pace()
         except asyncio.CancelledError:
             # A turn that has ended raises this, but the process's reader outlives its turns.
             if (reader := asyncio.current_task()) and reader.cancelling():

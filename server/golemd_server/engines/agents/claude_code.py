@@ -8,14 +8,7 @@ from typing import Any
 from golemd import v1 as pb
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.tool_config import McpServerConfig
-from golemd_server.engines.agents.agent import (
-    CANCELLED,
-    RETRIES,
-    Agent,
-    Launch,
-    as_plain_text,
-    safe_name,
-)
+from golemd_server.engines.agents.agent import CANCELLED, RETRIES, Agent, Launch, as_plain_text
 from golemd_server.engines.agents.child import Child, Json, engine_unavailable
 from golemd_server.engines.agents.failures import provider_error
 from golemd_server.engines.agents.prompt import Prompt
@@ -26,6 +19,7 @@ from golemd_server.errors import EngineError
 
 # The rest need a person at a terminal, or go on working after the turn has ended.
 _TOOLS = "Agent,Bash,Edit,Glob,Grep,NotebookEdit,Read,Skill,ToolSearch,WebFetch,WebSearch,Write"
+_MCP_PREFIX = "mcp__{}__"
 _ARGUMENTS = (
     *("-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"),
     *("--include-partial-messages", "--thinking-display=summarized", f"--tools={_TOOLS}"),
@@ -62,6 +56,7 @@ class ClaudeCode(Agent):
     title = "Claude Code"
     programs = ("claude",)
     install = "run `npm install -g @anthropic-ai/claude-code`"
+    rereads_instructions = True
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
@@ -200,24 +195,17 @@ class ClaudeCode(Agent):
 
     async def _denial(self, request: Json, report: Report) -> str | None:
         call_id = request["tool_use_id"]
-        server, tool = self._split(request["tool_name"])
+        server, tool = self.split_tool(request["tool_name"], _MCP_PREFIX)
         report.call(call_id, tool, request["input"], server)
         return await report.denial(call_id, allowed=report.allowed(server, tool))
-
-    def _split(self, name: str) -> tuple[str, str]:
-        """A tool's MCP server, if it has one, and its own name."""
-        for server in sorted(self.config.mcp, key=len, reverse=True):
-            if name.startswith(prefix := f"mcp__{safe_name(server)}__"):
-                return server, name.removeprefix(prefix)
-        return "", name
 
     def _stream_event(self, event: Json, report: Report) -> None:
         match event["type"], event.get("delta", {}).get("type"):
             case "content_block_delta", "text_delta":
                 self._mid_text = True
-                report.turn.text(event["delta"]["text"])
+                report.text(event["delta"]["text"])
             case "content_block_delta", "thinking_delta":
-                report.turn.thinking(event["delta"]["thinking"])
+                report.thinking(event["delta"]["thinking"])
             case "message_start", _:
                 if self._mid_text:
                     report.retrying(provider_error(None, "its stream ended"), after_text=True)
@@ -232,13 +220,16 @@ class ClaudeCode(Agent):
 
     def _assistant(self, message: Json, report: Report) -> None:
         inner = message["message"]
+        if message.get("error") == "authentication_failed":
+            # If it found no key it made no call, so the result would have no status.
+            raise provider_error(401, text_of_content(inner["content"]))
         # Its own errors come as messages too, and the result repeats them.
         is_reply = not message.get("parent_tool_use_id") and inner.get("model") != "<synthetic>"
         if is_reply and inner["id"] != self._streamed:
             for block in _blocks(message, "text"):
-                report.turn.text(block["text"])
+                report.text(block["text"])
         for block in _blocks(message, "tool_use"):
-            server, tool = self._split(block["name"])
+            server, tool = self.split_tool(block["name"], _MCP_PREFIX)
             report.call(block["id"], tool, block["input"], server)
             if block["name"] == "Agent":
                 report.running(block["id"])

@@ -55,9 +55,13 @@ class Codex(RpcAgent):
         return (KEY,)
 
     async def open(self, session: str | None, spent: float) -> None:
-        await off_loop(write, self.workspace.home / ".codex/config.toml", CONFIG_TOML)
-        await off_loop(self.workspace.link_skills, ".agents/skills")
-        await self.run_program(["app-server", *self.config.agent.args], {KEY: self.key})
+        home = self.workspace.home / ".codex"
+        await off_loop(write, home / "config.toml", CONFIG_TOML)
+        # While this path is missing, Codex looks for it again after each write of its own.
+        await off_loop(self.workspace.link_skills, ".codex/skills")
+        # The folder is named, so that these settings hold even if agent.env gives another HOME.
+        variables = {KEY: self.key, "CODEX_HOME": str(home)}
+        await self.run_program(["app-server", *self.config.agent.args], variables)
         client = {"name": "golemd", "version": "1"}
         await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.notify("initialized")
@@ -140,14 +144,14 @@ class Codex(RpcAgent):
         """What counts only from the session's own thread, and not from a subagent's."""
         match method:
             case "item/agentMessage/delta":
-                report.turn.text("\n\n" * self._after_message + params["delta"])
+                report.text("\n\n" * self._after_message + params["delta"])
                 self._mid_text, self._after_message = True, False
             case "item/completed" if params["item"]["type"] == "agentMessage":
                 if not self._mid_text:  # Some providers send no deltas.
-                    report.turn.text("\n\n" * self._after_message + params["item"]["text"])
+                    report.text("\n\n" * self._after_message + params["item"]["text"])
                 self._mid_text, self._after_message = False, True
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta":
-                report.turn.thinking(params["delta"])
+                report.thinking(params["delta"])
             case "error" if params["willRetry"]:
                 report.retrying(_typed(params["error"]), after_text=self._mid_text)
             case "turn/started":

@@ -8,6 +8,8 @@ import time
 from collections.abc import Collection
 
 from golemd import v1 as pb
+from golemd_server.directory.config import GolemConfig
+from golemd_server.directory.server_config import AuthConfig
 from golemd_server.engines.agents.agent import Agent, Launch
 from golemd_server.engines.agents.child import engine_unavailable
 from golemd_server.engines.agents.pool import Pool, Seat
@@ -95,13 +97,15 @@ class AgentEngine(Engine):
         standing, report = seat.standing, Report(turn, self._config, self._redact)
         await standing.catch_up(turn)
         agent, heard = await self._ready(seat, turn)
-        Link(self._config.engine, agent.session, seat.process).store(turn)
+        link = Link(self._config.engine, agent.session, seat.process, self._workspaces.digest)
+        link.store(turn)
         prompt = await PromptBuilder(turn, agent.workspace, self._filter).build(
             text,
             turn.request.options.mode or self._config.options.mode,
             heard if heard < standing.place else None,
         )
-        await turn.flush()
+        if link != standing.link:  # Otherwise an earlier turn has put it on disk.
+            await turn.flush()
         agent.report = report
         try:
             outcome = await agent.reply(prompt, report)
@@ -109,7 +113,8 @@ class AgentEngine(Engine):
             return outcome
         except asyncio.CancelledError:
             # Only the end of the process is sure to end the commands that it has started.
-            seat.keep = not report.used_tools and await agent.wind_down()
+            # It may start its first while it winds down.
+            seat.keep = not report.used_tools and await agent.wind_down() and not report.used_tools
             raise
         finally:
             agent.report = None
@@ -154,6 +159,9 @@ class AgentEngine(Engine):
             return "its last one never got an answer"
         if time.time() - standing.used_at > days * 86_400:
             return "its last one was idle for longer than sessionTtlDays"
+        is_outdated = standing.link.instructions != self._workspaces.digest
+        if is_outdated and not self._kind.rereads_instructions:
+            return "the instructions or skills have changed"
         return None
 
     def _launch(self, turn: Turn) -> Launch:
@@ -167,21 +175,13 @@ class AgentEngine(Engine):
         return Launch(self._directory, self._program, workspace, settings.model, effort)
 
     def _check_config(self) -> None:
-        config, agent = self._config, self._config.agent
+        config = self._config
         if self._setup.tools:
             raise SetupError(f"the {config.engine} engine takes no Python tools: use an MCP server")
         if config.options.output_schema_json:
             raise SetupError(f"golem.yaml: options: the {config.engine} engine takes no schema")
-        if not (config.auth and config.auth != "none" and config.auth.several_tenants):
-            return
-        if not agent.shared_host:
-            raise SetupError(
-                f"golem.yaml: auth has several tenants, whose {config.engine} agents would run as"
-                " one user of one host: run a server for each, or set agent.sharedHost: true"
-            )
-        if agent.shared_dir or "HOME" in agent.env:
-            key = "agent.sharedDir" if agent.shared_dir else "agent.env.HOME"
-            raise SetupError(f"golem.yaml: {key} would be shared by several tenants: remove it")
+        if isinstance(config.auth, AuthConfig) and config.auth.several_tenants:
+            check_shared_host(config, "auth has several tenants")
 
     def _find_program(self) -> str:
         agent, kind = self._config.agent, self._kind
@@ -215,6 +215,19 @@ class AgentEngine(Engine):
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
         return text
+
+
+def check_shared_host(config: GolemConfig, cause: str) -> None:
+    """Raises `SetupError` unless the agents may serve several tenants."""
+    agent = config.agent
+    if not agent.shared_host:
+        raise SetupError(
+            f"golem.yaml: {cause}, whose {config.engine} agents would run as one user of one"
+            " host: run a server for each, or set agent.sharedHost: true"
+        )
+    if agent.shared_dir or "HOME" in agent.env:
+        key = "agent.sharedDir" if agent.shared_dir else "agent.env.HOME"
+        raise SetupError(f"golem.yaml: {key} would be shared by several tenants: remove it")
 
 
 def _secret(name: str) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 from collections import defaultdict
+from pathlib import Path
 
 from golemd_server.engines.agents.acp import Acp
 from golemd_server.engines.agents.agent import Launch, safe_name
@@ -32,6 +33,7 @@ class OpenCode(Acp):
     title = "OpenCode"
     programs = ("opencode",)
     install = "run `npm install -g opencode-ai`"
+    rereads_instructions = True
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
@@ -56,9 +58,12 @@ class OpenCode(Acp):
     async def start(self) -> None:
         if self.config.provider.base_url and not self.launch.model:
             raise engine_unavailable("with provider.baseUrl, OpenCode needs `model` in golem.yaml")
-        await off_loop(self._write_files)
+        folder = self.workspace.home / ".config/opencode"
+        await off_loop(self._write_files, folder)
         variables = {f"OPENCODE_DISABLE_{name}": "1" for name in _OFF}
         variables |= {"OPENCODE_PURE": "1", _KEY: self.key, _PASSWORD: self._feed.password}
+        # Without its settings it runs commands unasked, and agent.env may give another HOME.
+        variables["OPENCODE_CONFIG_DIR"] = str(folder)
         await self.run_program(["acp", "--hostname=127.0.0.1", *self.config.agent.args], variables)
 
     async def open(self, session: str | None, spent: float) -> None:
@@ -92,10 +97,7 @@ class OpenCode(Acp):
 
     def name_of(self, call: Json) -> tuple[str, str]:
         name = call["firstTitle"] or "tool"
-        for server in sorted(self.config.mcp, key=len, reverse=True):
-            if name.startswith(prefix := f"{safe_name(server)}_") and call.get("kind") == "other":
-                return server, name.removeprefix(prefix)
-        return "", name
+        return self.split_tool(name, "{}_") if call.get("kind") == "other" else ("", name)
 
     def started(self, call_id: str, report: Report) -> None:
         """It says "in progress" of a call that may yet ask."""
@@ -119,8 +121,7 @@ class OpenCode(Acp):
         output = call.get("rawOutput") or {}
         return super().failed(call) or bool((output.get("metadata") or {}).get("exit"))
 
-    def _write_files(self) -> None:
-        folder = self.workspace.home / ".config/opencode"
+    def _write_files(self, folder: Path) -> None:
         write(folder / "opencode.json", json.dumps(self._settings()))
         write(folder / "AGENTS.md", self.workspace.instructions)
         # It reads unasked in all of the repository around its directory, so that ends here.

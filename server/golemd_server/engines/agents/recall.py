@@ -21,6 +21,8 @@ class Link(msgspec.Struct, frozen=True):
     session: str
     process: str
     """Tells a warm process whether another has used the session since."""
+    instructions: str = ""
+    """A digest of the instructions and the list of skills."""
 
     def store(self, turn: Turn) -> None:
         turn.record(_LINK, msgspec.json.encode(self))

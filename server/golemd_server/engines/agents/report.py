@@ -39,6 +39,21 @@ class Report:
         self._redact = redact
         self._calls: dict[str, _Call] = {}
         self._ids: set[str] = set()
+        self._streamed = False
+
+    def text(self, content: str) -> None:
+        self._streamed = True
+        self.turn.text(content)
+
+    def thinking(self, content: str) -> None:
+        self._streamed = True
+        self.turn.thinking(content)
+
+    async def pace(self) -> None:
+        """Await this after each read. One that gave no tokens must not hold up the first."""
+        if self._streamed:
+            self._streamed = False
+            await self.turn.pace()
 
     def warning(self, message: str) -> None:
         self.turn.warning(self._redact(message))

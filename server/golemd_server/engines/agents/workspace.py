@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -89,6 +90,8 @@ class Workspaces:
             self.shared = (path / os.path.expanduser(agent.shared_dir)).resolve()  # noqa: PTH111
         self._directory = directory
         self._instructions = ""
+        self.digest = ""
+        """Changes with the instructions or the list of skills."""
 
     def create(self) -> None:
         advice = "set agent.stateDir in golem.yaml to a writable folder outside"
@@ -107,6 +110,9 @@ class Workspaces:
         self._instructions = _instructions(
             self._directory, read_text(own / "AGENTS.md") if own else ""
         )
+        skills = [(skill.name, skill.description) for skill in self._directory.skills]
+        told = json.dumps([self._instructions, skills])
+        self.digest = hashlib.sha256(told.encode()).hexdigest()[:16]
 
     def of(self, conversation: str) -> Workspace:
         return Workspace(self.root / conversation, self.shared, self._instructions)
