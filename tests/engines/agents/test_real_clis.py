@@ -337,6 +337,16 @@ async def test_a_session_outlives_kill_9_and_is_rebuilt_if_lost(spawn, keys, cli
     assert provider.refusals == []
 
 
+@pytest.mark.parametrize("cli", CLIS[1:2], ids=["codex"])
+async def test_an_effort_holds_for_its_own_turn_only(open_assistant, keys, provider):
+    assistant = await open_assistant(**keys)
+    for effort in (None, pb.EFFORT_HIGH, pb.EFFORT_LOW, None):
+        reply(await chat(assistant, options=pb.Options(effort=effort)))
+    asked = [request.body["reasoning"] for request in provider.requests]
+    assert [each["effort"] for each in asked] == ["medium", "high", "low", "medium"]
+    assert {each["summary"] for each in asked} == {"auto"}
+
+
 async def test_changed_instructions_reach_an_old_session(open_assistant, keys, provider):
     provider.script("Noted.", "Heron.")
     async with await open_assistant(systemPrompt="Answer in verse.", **keys) as assistant:

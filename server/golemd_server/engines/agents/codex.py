@@ -88,13 +88,8 @@ class Codex(RpcAgent):
         urls = [f"data:{image.media_type};base64,{image.base64}" for image in prompt.images]
         parts = [*({"type": "image", "url": url} for url in urls), {"type": "text", "text": text}]
         with self.child.expecting("turn") as completed:
-            await self.call(
-                "turn/start",
-                threadId=self.session,
-                input=parts,
-                effort=self.launch.effort,
-                summary="auto",
-            )
+            # Any setting given here would make Codex load and store its settings again.
+            await self.call("turn/start", threadId=self.session, input=parts)
             turn = await completed()
         if turn["status"] != "failed":
             return Outcome() if turn["status"] == "completed" else CANCELLED

@@ -8,6 +8,7 @@ KEY = "GOLEMD_PROVIDER_KEY"
 CONFIG_TOML = """\
 check_for_update_on_startup = false
 web_search = "disabled"
+model_reasoning_summary = "auto"
 project_doc_max_bytes = 0
 project_root_markers = []
 allow_login_shell = false
@@ -45,11 +46,15 @@ def thread_settings(agent: Agent) -> Json:
         "request_max_retries": 0,
         "stream_max_retries": RETRIES,
     } | ({"env_key": KEY} if agent.key else {})
-    config = {
+    config: Json = {
         "model_providers.golemd": ours,
         "mcp_servers": {name: _server(agent, each) for name, each in agent.config.mcp.items()},
         "shell_environment_policy.exclude": [KEY],
-    } | ({"model_context_window": provider.context_window} if provider.context_window else {})
+    }
+    if provider.context_window:
+        config["model_context_window"] = provider.context_window
+    if agent.launch.effort:
+        config["model_reasoning_effort"] = agent.launch.effort
     return {
         "cwd": str(agent.workspace.work),
         "model": agent.launch.model or None,
