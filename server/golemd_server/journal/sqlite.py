@@ -89,6 +89,8 @@ class Sqlite:
                 stack.enter_context(lock_store(folder))
                 path.touch(mode=0o600)
                 self._writer = _Connection(stack.enter_context(closing(_connect(path))))
+                # Room for the unmerged text of a thousand streams, which their ends read back.
+                self._writer.raw.execute("PRAGMA cache_size = -12000")
                 self._reader = _Connection(stack.enter_context(closing(_connect(path))))
             except (OSError, sqlite3.Error) as error:
                 raise SetupError(f"cannot open the journal {path}: {error}") from error
@@ -140,7 +142,6 @@ def _connect(path: Path) -> sqlite3.Connection:
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = ON;
             PRAGMA secure_delete = ON;
-            PRAGMA cache_size = -4000;
             PRAGMA journal_size_limit = 16000000;
             """
         )

@@ -16,7 +16,7 @@ from golemd_server.replies.overflow import Spill
 Item = pb.StreamEvent | Record | Spill | pb.Usage
 
 # Merging text as a turn goes keeps the work at its end small, however long it ran.
-_COMPACT_EVERY = 8 * limits.KIB
+_COMPACT_EVERY = 2 * limits.KIB
 
 
 def check(turn: TurnRow, items: Sequence[Item]) -> None:
