@@ -51,6 +51,14 @@ async def test_a_wrong_setting_is_named(open_assistant, small, agent, keys, caus
         await open_assistant(**small(**agent), **keys)
 
 
+async def test_opencode_cannot_be_led_away_from_the_settings_that_make_it_ask(
+    open_assistant, small
+):
+    agent = small(env={"OPENCODE_CONFIG_DIR": "/elsewhere"})["agent"]
+    with pytest.raises(SetupError, match="OPENCODE_CONFIG_DIR would let tools run unasked"):
+        await open_assistant("opencode", agent=agent)
+
+
 async def test_tenants_with_the_same_session_key_share_nothing(serve, small, state):
     server = await serve(auth=TENANTS, **small(sharedHost=True))
     pids = set()

@@ -50,6 +50,8 @@ class Agent(ABC):
     """How to get the program."""
     rereads_instructions: ClassVar[bool] = False
     """Whether a resumed session follows the present instructions, and not its first ones."""
+    approvals_variable: ClassVar[str | None] = None
+    """Leads the CLI to the settings that make it ask, so agent.env must not set it."""
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch

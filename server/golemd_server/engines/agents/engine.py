@@ -180,6 +180,8 @@ class AgentEngine(Engine):
             raise SetupError(f"the {config.engine} engine takes no Python tools: use an MCP server")
         if config.options.output_schema_json:
             raise SetupError(f"golem.yaml: options: the {config.engine} engine takes no schema")
+        if (name := self._kind.approvals_variable) in config.agent.env:
+            raise SetupError(f"golem.yaml: agent.env.{name} would let tools run unasked: remove it")
         if isinstance(config.auth, AuthConfig) and config.auth.several_tenants:
             check_shared_host(config, "auth has several tenants")
 

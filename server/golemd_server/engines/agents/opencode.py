@@ -19,6 +19,7 @@ from golemd_server.errors import EngineError
 
 _KEY = "GOLEMD_PROVIDER_KEY"
 _PASSWORD = "OPENCODE_SERVER_PASSWORD"
+_SETTINGS = "OPENCODE_CONFIG_DIR"
 _INPUT_SECONDS = 5
 _OFF = (
     *("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "EMBEDDED_WEB_UI"),
@@ -34,6 +35,7 @@ class OpenCode(Acp):
     programs = ("opencode",)
     install = "run `npm install -g opencode-ai`"
     rereads_instructions = True
+    approvals_variable = _SETTINGS
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
@@ -63,7 +65,7 @@ class OpenCode(Acp):
         variables = {f"OPENCODE_DISABLE_{name}": "1" for name in _OFF}
         variables |= {"OPENCODE_PURE": "1", _KEY: self.key, _PASSWORD: self._feed.password}
         # Without its settings it runs commands unasked, and agent.env may give another HOME.
-        variables["OPENCODE_CONFIG_DIR"] = str(folder)
+        variables[_SETTINGS] = str(folder)
         await self.run_program(["acp", "--hostname=127.0.0.1", *self.config.agent.args], variables)
 
     async def open(self, session: str | None, spent: float) -> None:
