@@ -69,10 +69,6 @@ class LockedSession:
     def running(self) -> TurnRow | None:
         return next((turn for turn in self.open.values() if turn.running), None)
 
-    @property
-    def queued(self) -> list[TurnRow]:
-        return [turn for turn in self.open.values() if turn.start_time is None]
-
     def open_turn(self, turn_id: str, **columns: Any) -> TurnRow:
         """Begin a turn. Its first event must be appended next."""
         position = self.row.sequence + 1

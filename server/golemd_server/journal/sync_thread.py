@@ -10,7 +10,7 @@ _Job = tuple[Callable[[], object], asyncio.Future[None]]
 
 
 class SyncThread:
-    """An executor of one thread would do, at a fifth of the cost of a small commit."""
+    """An executor of one thread, without the locks and second future that each commit would pay."""
 
     def __init__(self) -> None:
         self._jobs = SimpleQueue[_Job | None]()

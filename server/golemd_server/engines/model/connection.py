@@ -119,6 +119,8 @@ class Connection(asyncio.BufferedProtocol):
                 self._fail(ConnectionError("its answer's headers are too long"))
         self._tell_waiter()
 
+    # httptools calls these, and `on_body`.
+
     def on_message_begin(self) -> None:
         if self.ended:
             raise HttpParserError("a second response")
