@@ -1,22 +1,32 @@
 """The cases. Each checks its result, so that nothing is fast by being wrong."""
 
 import asyncio
+import hashlib
+import random
 
+from golemd import Client
 from golemd import v1 as pb
-from golemd_server import create_assistant
-from golemd_server.testing import ScriptedEngine
-from tests.harness.events import completion, read_until, text
-from tests.harness.servers import read_all
+from golemd.worker import Worker
+from tests.benchmarks.width import kept
+from tests.benchmarks.width.marks import check, mark, marks
+from tests.harness.events import refused
 from tests.harness.workers import BareWorker
 from tests.provider import Call, Thinking
 
 CASES = {}
+PROSE = "has **bold** words, `code` and a [link](http://127.0.0.1/), and goes on for a while. "
+# A head, and what is then repeated.
+MARKDOWN = {
+    "blocks": ("", "{}" + PROSE + "\n\n- one\n- two\n\n```python\nprint(1)\n```\n\n"),
+    "one list": ("", "- {}" + PROSE + "\n"),
+    "one code block": ("```python\n", "total = add(total, 1) # {}\n"),
+}
 
 
 class CallInTokens(Call):
     @property
     def pieces(self):
-        return [self.json[start : start + 5] for start in range(0, len(self.json), 5)]
+        return [self.json[start : start + 7] for start in range(0, len(self.json), 7)]
 
 
 def case(size):
@@ -27,135 +37,183 @@ def case(size):
     return register
 
 
-async def fill(bench, sessions, turns):
-    """Store turns through the library, many at a time."""
-    bench.configure(maxQueuePerSession=100)
-    todo = (str(key) for _ in range(turns) for key in range(sessions))
-
-    async def chat(assistant):
-        for key in todo:
-            [event async for event in assistant.chat("some words " * 20, session_key=key)]
-
-    async with create_assistant(bench.directory, ScriptedEngine()) as assistant:
-        await asyncio.gather(*(chat(assistant) for _ in range(100 if sessions > 1 else 4)))
+async def chat(bench, client, label, count, *, command="chat", key=None, word="w"):
+    """Time a turn that must show this many marks, by default in a session of its own."""
+    key = key or f"{bench.name}-{sum(map(len, bench.rows.values()))}"
+    async with bench.timed(label):
+        shown = await client.do(command, key)
+    check(shown, range(count), word)
 
 
 @case(2000)
 async def tokens(bench):
+    size, script = bench.size, bench.provider.script
     for engine in ("anthropic", "openai"):
-        server = await bench.serve(engine)
-        await server.chat(session_key="warm")
-        for label, steps in {
-            "text": ["word "] * bench.size,
-            "non-Latin text": ["語😀é"] * bench.size,
-            "thinking": [Thinking(*["word "] * bench.size), "done"],
-        }.items():
-            bench.provider.script(steps)
-            async with bench.timed(f"{engine}: tokens of {label}"):
-                end = completion(await server.chat(session_key=engine + label))
-            assert end.status == pb.COMPLETION_STATUS_COMPLETED
-        bench.provider.script(CallInTokens("t", {"words": "word " * bench.size}))
-        async with bench.timed(f"{engine}: tokens of tool arguments"):
-            await read_until(
-                server.start_chat(session_key=engine, tools=[{"name": "t"}]), "tool_call"
-            )
-        await server.cancel(session_key=engine)
-        await server.terminate()
+        async for client in bench.clients("chat", engine=engine):
+            script(marks(size))
+            await chat(bench, client, f"tokens of text, {engine}", size)
+            script(marks(size, "語😀é"))
+            await chat(bench, client, f"tokens of non-Latin text, {engine}", size, word="語😀é")
+            script([Thinking(*marks(size - 1)), mark(size - 1)])
+            await chat(bench, client, f"tokens of thinking, {engine}", size)
+            if "tools" in bench.commands:
+                script(CallInTokens("t", {"words": "".join(marks(size - 1))}), mark(size - 1))
+                await chat(bench, client, f"tokens of arguments, {engine}", size, command="tools")
 
 
 @case(10)
 async def tool_loop(bench):
-    server = await bench.serve(options={"maxSteps": 1000})
-    await server.chat(session_key="warm")
-    bench.provider.script(*[Call("t", {"n": number}) for number in range(bench.size)], "done")
-    async with bench.timed("steps of a tool loop"):
-        async for event in server.start_chat(tools=[{"name": "t"}]):
-            if event.tool_call.pending:
-                answer = pb.AnswerToolCallRequest(tool_call_id=event.tool_call.id, result="r" * 500)
-                await server.stub.AnswerToolCall(answer)
-    assert event.completion.text == "done"
+    """Where the caller can have no tools, the model is told so at each step."""
+    async for client in bench.clients("chat"):
+        calls = [Call("t", {"n": each}) for each in marks(bench.size)]
+        bench.provider.script(*calls, mark(bench.size))
+        command = "tools" if "tools" in bench.commands else "chat"
+        await chat(bench, client, "steps of a tool loop", bench.size + 1, command=command)
+        answers = str(bench.provider.requests[-1].body).count("'answered'")
+        assert answers == (bench.size if command == "tools" else 0)
+
+
+@case(100)
+async def markdown(bench):
+    """Each piece is stored before the next is written, so that it is an event of its own."""
+
+    async def write(_, reply):
+        reply.append_body(head)
+        for each in marks(bench.size):
+            reply.append_body(piece.format(each))
+            await reply.flush()
+
+    async for client in bench.clients("chat", engine="worker"):
+        async with Worker(write, bench.server.address):
+            for name in MARKDOWN:
+                head, piece = MARKDOWN[name]
+                await chat(bench, client, f"pieces of Markdown, {name}", bench.size)
+
+
+@case(500)
+async def parts(bench):
+    async def write(_, reply):
+        for each in marks(bench.size):
+            reply.append_body(each)
+            reply.add_part({"found": "something"})
+
+    async for client in bench.clients("chat", engine="worker"):
+        async with Worker(write, bench.server.address):
+            await chat(bench, client, "words and parts from a worker, read", bench.size)
+
+
+@case(100)
+async def patches(bench):
+    async for client in bench.clients("patch", engine="worker"):
+        async with bench.timed("patches of a worker, written one by one"):
+            body = await client.do("patch", bench.name, bench.size)
+        check(body, range(bench.size))
 
 
 @case(100)
 async def watchers(bench):
-    worker = await BareWorker.start(server := await bench.serve("worker"))
-    await worker.open(reply_id="r")
-    calls = [server.watch(turn_id="r") for _ in range(bench.size)]
-    await asyncio.gather(*(call.read() for call in calls))
-    async with bench.timed("watchers of one turn of 100 tokens"):
-        reading = asyncio.gather(*map(read_all, calls))
-        for offset in range(100):
-            await asyncio.gather(
-                worker.patch("r", append={"text": "x", "offset": offset}), asyncio.sleep(0.02)
-            )
-        await worker.patch("r", finish={})
-        assert {text(events) for events in await reading} == {"x" * 100}
+    async for client in bench.clients("watch", engine="worker"):
+        async with Worker(None, bench.server.address) as worker:
+            reply = await worker.start_reply(bench.name)
+            await client.do("watch", bench.name, bench.size)
+            async with bench.timed("watchers of one turn of 100 tokens"):
+                reading = asyncio.create_task(client.do("drain", argument=1))
+                for each in marks(100):
+                    reply.append_body(each)
+                    await asyncio.gather(reply.flush(), asyncio.sleep(0.01))
+                await reply.finalize()
+                shown = await reading
+        check(shown, [*range(100)] * bench.size)
 
 
 @case(1000)
 async def idle_watchers(bench):
-    server = await bench.serve()
-    await server.chat()
-    async with bench.timed("idle watchers: open"):
-        calls = [server.watch(session_key=str(number)) for number in range(bench.size)]
-        await server.cancel()
-    async with bench.timed("idle watchers: until their first heartbeat"):
-        await asyncio.gather(*(read_until(call, "heartbeat") for call in calls))
+    store = await kept.store(sessions=bench.size, turns=1)
+    async for client in bench.clients("watch", store=store, spoils=True):
+        async with bench.timed("idle watchers: open, and read one turn each"):
+            await client.do("watch", "#", bench.size)
+            shown = await client.do("drain", argument=1)
+        check(shown, [0] * bench.size)
+        bench.provider.script(marks(100))
+        await chat(bench, client, "idle watchers: a turn beside them", 100)
+        if "heartbeat" in bench.commands:
+            async with bench.timed("idle watchers: until their first heartbeat"):
+                assert not await client.do("heartbeat")
 
 
 @case(10)
 async def stalled_reader(bench):
-    worker = await BareWorker.start(server := await bench.serve("worker"))
-    stalled = server.watch()
-    async with bench.timed("1 MB replies past a reader that never reads"):
-        for number in range(bench.size):
-            await worker.send(body=f"{number:10}" * 100_000)
-    stalled.cancel()
+    bodies = [each.ljust(10**6) for each in marks(bench.size)]
+    async for client in bench.clients("pause", engine="worker", spoils=True):
+        worker, key = await BareWorker.start(bench.server), {"session_key": "s"}
+        await worker.open(reply_id="0", **key)
+        await client.do("watch", "s", 1)
+        async with bench.timed("replies of 1 MB past a reader that never reads"):
+            for number, body in enumerate(bodies):
+                await worker.open(reply_id=str(number), **key)
+                await worker.patch(str(number), append={"text": body}, finish={}, **key)
+        assert await client.do("drain", argument=bench.size) == "".join(bodies)
 
 
 @case(1000)
 async def history(bench):
-    await fill(bench, sessions=1, turns=bench.size // 2)
-    server = await bench.serve()
-    await server.chat(session_key="warm")
-    async with bench.timed("messages of history: read all"):
-        assert len(await server.history(session_key="0")) == bench.size
-    async with bench.timed("messages of history: replay all"):
-        watch = server.watch(session_key="0")
-        for _ in range(bench.size // 2):
-            await read_until(watch, "completion")
-    watch.cancel()
-    async with bench.timed("messages of history: first turn after a start"):
-        assert completion(await server.chat(session_key="0")).text
-    async with bench.timed("messages of history: reset"):
-        await server.reset(session_key="0")
+    turns = bench.size // 2
+    store = await kept.store(sessions=1, turns=turns)
+    async for client in bench.clients("chat", store=store, spoils=True):
+        if "history" in bench.commands:
+            async with bench.timed("messages of history: read"):
+                shown = await client.do("history", "0")
+            numbers = [number // 2 for number in range(bench.size)]
+            check(shown, numbers[-(client.messages_shown or bench.size) :])
+        bench.provider.respond = lambda _: marks(100)
+        await chat(bench, client, "messages of history: first turn after a start", 100, key="0")
+        if "reset" in bench.commands:
+            async with bench.timed("messages of history: reset"):
+                await client.do("reset", "0")
+            assert not await bench.server.history(session_key="0")
+
+
+@case(1000)
+async def replay(bench):
+    turns = bench.size // 2
+    async for client in bench.clients("watch", store=await kept.store(sessions=1, turns=turns)):
+        async with bench.timed("messages of history: replay"):
+            await client.do("watch", "0", 1)
+            shown = await client.do("drain", argument=turns)
+        check(shown, range(turns))
 
 
 @case(10_000)
 async def sessions(bench):
-    await fill(bench, sessions=bench.size, turns=1)
-    server = await bench.serve()
-    bench.rows["sessions: start-up"] = bench.start_seconds, 0, 0, 0
-    async with bench.timed("sessions: 100 first pages, each order and state"):
-        for number in range(100):
-            request = pb.ListSessionsRequest(state=number % 4, newest_first=number // 4 % 2)
-            await server.stub.ListSessions(request)
-    async with bench.timed("sessions: list all"):
-        request, count = pb.ListSessionsRequest(page_size=1000), 0
-        while count == 0 or request.page_token:
-            page = await server.stub.ListSessions(request)
-            count, request.page_token = count + len(page.sessions), page.next_page_token
-    assert count == bench.size
+    async for client in bench.clients("list", store=await kept.store(bench.size, turns=1)):
+        async with bench.timed("sessions: list all"):
+            listed = await client.do("list")
+        assert sorted(listed.split()) == sorted(["warm", *map(str, range(bench.size))])
+        if bench.name == "grpc":
+            bench.rows["sessions: start-up"]["grpc"] = bench.start_up
+            async with bench.timed("sessions: 100 first pages, each order and state"):
+                for number in range(100):
+                    request = pb.ListSessionsRequest(state=number % 4, newest_first=number // 4 % 2)
+                    page = await bench.server.stub.ListSessions(request)
+                    assert bool(page.sessions) == (request.state <= pb.SESSION_STATE_IDLE)
 
 
-@case(3200)
+@case(2**25 // 10 + 1)
 async def blobs(bench):
-    server, piece = await bench.serve(), bytes(range(256)) * 400
-    async with bench.timed("KiB of a blob: upload"):
-        pieces = (pb.UploadBlobRequest(data=piece) for _ in range(bench.size // 100))
-        blob = (await server.stub.UploadBlob(pieces)).blob
-    async with bench.timed("KiB of a blob: download"):
-        got = await read_all(server.stub.DownloadBlob(pb.DownloadBlobRequest(blob_id=blob.id)))
-    assert sum(len(each.data) for each in got) == bench.size * 1024
-    async with bench.timed("KiB of a blob: reset"):
-        await server.reset()
+    data = random.randbytes(min(bench.size, 2**25))
+    (path := bench.directory / "blob.bin").write_bytes(data)
+    async for client in bench.clients("upload"):
+        async with bench.timed("bytes of a blob, up to 32 MiB: upload"):
+            blob_id = await client.do("upload", bench.name, path)
+        if "download" in bench.commands:
+            async with bench.timed("bytes of a blob, up to 32 MiB: download"):
+                digest = await client.do("download", bench.name, blob_id)
+            assert digest == hashlib.sha256(data).hexdigest()
+        else:
+            async with Client(bench.server.address) as other:
+                assert (await other.download_file(blob_id, bench.name))[1] == data
+        async with bench.timed("bytes of a blob, up to 32 MiB: reset"):
+            await client.do("reset", bench.name)
+        with refused("NOT_FOUND", "NOT_FOUND"):
+            request = pb.DownloadBlobRequest(session_key=bench.name, blob_id=blob_id)
+            await bench.server.stub.DownloadBlob(request).read()

@@ -88,7 +88,7 @@ class Java(Project):
         package = CLIENTS / "java"
         shutil.copytree(package / "example", self.dir, ignore=shutil.ignore_patterns("target"))
         shutil.copytree(package / ".mvn", self.dir / ".mvn")
-        shutil.copy(HERE / "java/Tour.java", self.dir / "src/main/java/example")
+        shutil.copytree(HERE / "java", self.dir / "src/main/java/example", dirs_exist_ok=True)
         shell(package, "mvn", "-B", "-q", "install")
         shell(self.dir, "mvn", "-B", "-q", "compile", "checkstyle:check")
 
