@@ -39,6 +39,7 @@ class Fold:
         # Each body offset that has parts, and the index of the first. A new body moves these
         # and not the parts, so that it costs no more than its own length.
         self._places: dict[int, int] = {}
+        self._moved = False  # Whether the parts' own offsets are behind these.
 
     @property
     def body(self) -> str:
@@ -46,16 +47,13 @@ class Fold:
 
     def message(self) -> pb.Message:
         """A snapshot of the reply."""
+        if self._moved:
+            self._move_parts()
         reply = pb.Message()
         reply.CopyFrom(self._reply)
         reply.body = self.body
         if self._thought:
             reply.parts[-1].thinking.content = "".join(self._thought)
-        end = len(reply.parts)
-        for offset, first in reversed(self._places.items()):
-            for part in reply.parts[first:end]:
-                part.body_offset = offset
-            end = first
         return reply
 
     def apply(self, event: pb.StreamEvent) -> None:
@@ -98,6 +96,14 @@ class Fold:
                     self._settle_call(call_id)
         reply.sequence = max(reply.sequence, event.sequence)
 
+    def _move_parts(self) -> None:
+        end = len(self._reply.parts)
+        for offset, first in reversed(self._places.items()):
+            for part in self._reply.parts[first:end]:
+                part.body_offset = offset
+            end = first
+        self._moved = False
+
     def _think(self, content: str) -> None:
         parts = self._reply.parts
         if not (len(self._body) in self._places and parts[-1].HasField("thinking")):
@@ -120,6 +126,7 @@ class Fold:
         self._places.setdefault(len(self._body), len(self._reply.parts))
         added = self._reply.parts.add()
         added.CopyFrom(part)
+        added.body_offset = len(self._body)
         return added
 
     def _edit(self, edit: pb.Edit) -> None:
@@ -129,13 +136,16 @@ class Fold:
             case "set_body":
                 body = edit.set_body.encode()
                 self._body = bytearray(body)
-                places, self._places = self._places, {}
+                places, self._places, self._moved = self._places, {}, True
                 for offset, first in places.items():
                     self._places.setdefault(character_start(body, offset), first)
             case "add_part":
                 self._add(edit.add_part)
             case "replace_part":
-                parts[edit.replace_part.index].CopyFrom(edit.replace_part.part)
+                part = parts[edit.replace_part.index]
+                offset = part.body_offset
+                part.CopyFrom(edit.replace_part.part)
+                part.body_offset = offset
             case "clear_parts":
                 del parts[:]
                 self._places = {}

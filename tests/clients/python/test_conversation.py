@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from golemd import Conversation, ErrorMessage, UserMessage
 from golemd import v1 as pb
+from golemd.fold import Fold
 
 CASES = json.loads((Path(__file__).parents[3] / "clients/conversation-cases.json").read_bytes())
 
@@ -131,6 +132,27 @@ def test_a_reply_of_many_unread_pieces_folds_without_recursion():
     for sequence in range(2, 20_002):
         conversation = conversation.on_message(text("x", sequence))
     assert conversation.messages["r0"].text == "x" * 20_000
+
+
+def test_reading_after_each_event_redoes_nothing_and_changes_no_earlier_conversation(monkeypatch):
+    def part(sequence, **kind):
+        return pb.StreamEvent(sequence=sequence, turn_id="t0", edit={"add_part": kind})
+
+    applied, apply = [], Fold.apply
+    monkeypatch.setattr(Fold, "apply", lambda *both: applied.append(both[1]) or apply(*both))
+    events = [accepted(0, 1), part(2, tool_call={"id": "c"}), text("a", 3), part(4, custom={})]
+    events.append(part(5, tool_result={"tool_call_id": "c"}))
+    conversation, steps, calls = Conversation().on_message(events[0]), [], []
+    for event in events[1:]:
+        steps.append(conversation := conversation.on_message(event))
+        calls.append(conversation.messages["r0#0"])
+
+    assert applied == events
+    assert calls[0] is calls[1] is calls[2]
+    assert [call.is_complete for call in calls] == [False, False, False, True]
+    assert [len(step.messages["r0"].message.parts) for step in steps] == [1, 1, 2, 3]
+    branch = steps[1].on_message(text("b", 4)).messages["r0"]
+    assert (branch.text, len(branch.message.parts)) == ("ab", 1)
 
 
 def test_a_pushed_message_can_stand_in_for_one_of_a_turn():
