@@ -175,7 +175,8 @@ class Connection:
 
         timer = loop.call_later(SILENCE_SECONDS, check)
         try:
-            async for response in call:
+            # Iterating over the call would put one more generator on each response's way.
+            while (response := await call.read()) is not grpc.aio.EOF:
                 waiting_since = None
                 self._patience = self._retry_for
                 yield response

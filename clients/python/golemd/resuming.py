@@ -36,12 +36,12 @@ class ResumingStream:
         while self._failure is None:
             # A refusal is not stored, and a retry may be admitted: its error is held back
             # until its completion shows that this is the answer.
-            refusal = None
+            refusal, heard = None, False
             try:
                 self._call = self._start(last)
                 async with aclosing(self._connection.read(self._call)) as responses:
                     async for event in responses:
-                        backoff.reset()
+                        heard = True
                         if event.sequence:
                             last = event
                         elif event.HasField("error"):
@@ -60,6 +60,8 @@ class ResumingStream:
                     return  # The cursor was already past the turn's completion.
                 raise errors.dropped("the stream ended early")
             except CallError as error:
+                if heard:
+                    backoff.reset()
                 if self._failure is None:
                     await self._connection.wait_or_raise(error, backoff)
         raise self._failure
