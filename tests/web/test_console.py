@@ -53,6 +53,26 @@ async def test_a_reply_streams_as_markdown_and_outlasts_a_reload_in_two_tabs(ser
         await expect(first.messages.get_by_text(content)).to_be_visible()
 
 
+async def test_markdown_drawn_piece_by_piece_ends_as_if_drawn_whole(serve_web, tabs):
+    steps = {
+        "# Top\r\n\r\nsee [link]\n\n- a\n\n": "Topsee [link]a",
+        "- b\n\n```\nx\n\ny\n\n": "Topsee [link]abx y",
+        "z\n```\nhead\n| c |\n|-": "Topsee [link]abx y z headc",
+        "x\n\none\ntwo\nthree": "Topsee [link]abx y z head| c ||-xonetwothree",
+        "\n\n[link]: http://127.0.0.1/\n": "Topsee linkabx y z head| c ||-xonetwothree",
+    }
+    gates = [asyncio.Event() for _ in steps]
+    script = [each for pair in zip(steps, gates, strict=True) for each in pair]
+    server = await serve_web(ScriptedEngine(script))
+    following, loading = await tabs.open(server.url), await tabs.open(server.url)
+    await following.send("Hello")
+    for gate, text in zip(gates, steps.values(), strict=True):
+        await expect(following.texts).to_have_text([text])
+        await loading.page.reload()
+        assert await following.texts.inner_html() == await loading.texts.inner_html()
+        gate.set()
+
+
 async def test_more_tabs_than_connections_all_follow_and_can_still_stop(serve_web, tabs):
     gate = asyncio.Event()
     server = await serve_web(ScriptedEngine(["one", gate, " two", asyncio.Event()]))

@@ -1,16 +1,51 @@
 /** Markdown as elements. No HTML is ever parsed, so text cannot become markup. */
 
-import MarkdownIt, { type Token } from "markdown-it";
+import MarkdownIt, { type Env, type Token } from "markdown-it";
 import { type ComponentChild, h } from "preact";
 import { memo } from "preact/compat";
+import { useRef } from "preact/hooks";
 
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true });
 // Emphasis can nest without end, and drawing recurses.
 const DEEPEST = 40;
 
-export const Markdown = memo(({ text }: { text: string }) => (
-  <div class="markdown">{elements(parser.parse(text, {}))}</div>
-));
+/** The start of a text, whose blocks no further text can change. */
+interface Finished {
+  text: string;
+  blocks: ComponentChild[];
+}
+
+const NOTHING: Finished = { text: "", blocks: [] };
+
+/** As the text grows, only its open end is parsed and drawn again. */
+export const Markdown = memo(({ text }: { text: string }) => {
+  const last = useRef(NOTHING);
+  const [finished, open] = split(text, text.startsWith(last.current.text) ? last.current : NOTHING);
+  last.current = finished;
+  return <div class="markdown">{[...finished.blocks, ...open]}</div>;
+});
+
+function split(text: string, before: Finished): [Finished, ComponentChild[]] {
+  const rest = text.slice(before.text.length);
+  const found: Env = {};
+  const tokens = parser.parse(rest, found);
+  // A link's definition reaches into every other block.
+  if (found.references) {
+    return before === NOTHING ? [NOTHING, elements(tokens)] : split(text, NOTHING);
+  }
+  const lines = rest.split(/(?<=\n|\r(?!\n))/);
+  // A block ends the one before it for good once it has two whole lines, which may be a table's.
+  const cut = tokens.findLastIndex(
+    ({ level, map }) => level === 0 && map && map[0] < lines.length - 2,
+  );
+  const line = tokens[cut]?.map?.[0];
+  if (!line) return [before, elements(tokens)];
+  const finished = {
+    text: before.text + lines.slice(0, line).join(""),
+    blocks: [...before.blocks, ...elements(tokens.slice(0, cut))],
+  };
+  return [finished, elements(tokens.slice(cut))];
+}
 
 /** The parser gives a flat list, in which a pair of tokens opens and closes each element. */
 function elements(tokens: Token[]): ComponentChild[] {

@@ -2,6 +2,7 @@
 
 import { type BotMessage, pb } from "golemd/browser";
 import type { ComponentChild } from "preact";
+import { memo } from "preact/compat";
 import { Attachment } from "./attachment.js";
 import { Markdown } from "./markdown.js";
 import { Content, indented, ToolCall } from "./tool-call.js";
@@ -28,7 +29,9 @@ export function Reply({ reply, name }: { reply: BotMessage; name: string }) {
   for (const [index, part] of message.parts.entries()) {
     if (part.kind.case === "toolResult") continue;
     addText(part.bodyOffset);
-    pieces.push(<Part key={index} {...{ part, results, isTyping }} turnId={message.turnId} />);
+    const { kind } = part;
+    const call = kind.case === "toolCall" && { result: results.get(kind.value.id), isTyping };
+    pieces.push(<Part key={index} part={part} turnId={message.turnId} {...call} />);
   }
   addText(body.length);
 
@@ -48,13 +51,16 @@ export function Reply({ reply, name }: { reply: BotMessage; name: string }) {
   );
 }
 
-function Part(props: {
+interface PartProps {
   part: pb.Part;
-  results: Map<string, pb.ToolResult>;
   turnId: string;
-  isTyping: boolean;
-}) {
-  const { kind, clipped } = props.part;
+  /** These two are for a tool call only, so that no other part is drawn again for them. */
+  result?: pb.ToolResult | undefined;
+  isTyping?: boolean;
+}
+
+const Part = memo(({ part, turnId, result, isTyping = false }: PartProps) => {
+  const { kind, clipped } = part;
   switch (kind.case) {
     case "thinking":
       return (
@@ -67,7 +73,7 @@ function Part(props: {
         </details>
       );
     case "toolCall":
-      return <ToolCall {...props} call={kind.value} result={props.results.get(kind.value.id)} />;
+      return <ToolCall call={kind.value} {...{ part, turnId, result, isTyping }} />;
     case "file":
       return <Attachment blobId={kind.value.blobId} name={kind.value.name} />;
     case "custom":
@@ -86,7 +92,7 @@ function Part(props: {
     default:
       return null;
   }
-}
+});
 
 function activityOf(last: pb.StreamEvent | undefined): string {
   const event = last?.event;
