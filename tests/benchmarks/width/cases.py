@@ -200,19 +200,23 @@ async def sessions(bench):
 
 @case(2**25 // 10 + 1)
 async def blobs(bench):
-    data = random.randbytes(min(bench.size, 2**25))
+    data, label = random.randbytes(min(bench.size, 2**25)), "bytes of a blob, cut to 32 MiB"
     (path := bench.directory / "blob.bin").write_bytes(data)
-    async for client in bench.clients("upload"):
-        async with bench.timed("bytes of a blob, up to 32 MiB: upload"):
+
+    async def thank(_, reply):  # The CLI sends its file in a turn.
+        reply.append_body("Thanks")
+
+    async for client in bench.clients("upload", engine="worker"):
+        async with Worker(thank, bench.server.address), bench.timed(f"{label}: upload"):
             blob_id = await client.do("upload", bench.name, path)
         if "download" in bench.commands:
-            async with bench.timed("bytes of a blob, up to 32 MiB: download"):
+            async with bench.timed(f"{label}: download"):
                 digest = await client.do("download", bench.name, blob_id)
             assert digest == hashlib.sha256(data).hexdigest()
         else:
             async with Client(bench.server.address) as other:
                 assert (await other.download_file(blob_id, bench.name))[1] == data
-        async with bench.timed("bytes of a blob, up to 32 MiB: reset"):
+        async with bench.timed(f"{label}: reset"):
             await client.do("reset", bench.name)
         with refused("NOT_FOUND", "NOT_FOUND"):
             request = pb.DownloadBlobRequest(session_key=bench.name, blob_id=blob_id)
