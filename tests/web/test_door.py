@@ -2,14 +2,18 @@ import asyncio
 import socket
 import ssl
 import sys
+from collections import Counter
 
 import aiohttp
 import pytest
+from yarl import URL
 
 from golemd import v1 as pb
 from golemd_server import SetupError
 from golemd_server.directory.load import load_directory
+from golemd_server.rpc.gate import Gate
 from golemd_server.web.door import WebDoor
+from golemd_server.web.routes import STARTS_PER_ROUND
 from tests.engines.agents.observing import SMALL_AGENT
 from tests.harness.credentials import Authority, bearer
 from tests.harness.events import completion, refused
@@ -27,6 +31,25 @@ async def test_serve_prints_the_console_and_a_signal_closes_it(spawn, http):
         assert "console.js" in await response.text()
     assert await process.terminate() == 0
     assert '"error"' not in process.log.read_text()
+
+
+async def test_a_crowd_of_calls_starts_a_few_in_each_round_of_the_loop(serve_web, monkeypatch):
+    url, crowd = URL((await serve_web()).url), 4 * STARTS_PER_ROUND
+    rounds, now, call = [], 0, Gate.call
+    monkeypatch.setattr(Gate, "call", lambda *values: rounds.append(now) or call(*values))
+    streams = [await asyncio.open_connection(url.host, url.port) for _ in range(crowd)]
+    for _, writer in streams:
+        writer.write(
+            b"POST /golemd.v1.AssistantService/GetAssistant HTTP/1.1\r\nhost: localhost\r\n"
+            b"content-type: application/proto\r\ncontent-length: 0\r\n\r\n"
+        )
+    while len(rounds) < crowd:
+        now += 1
+        await asyncio.sleep(0)
+    for reader, writer in streams:
+        assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
+        writer.close()
+    assert max(Counter(rounds).values()) <= STARTS_PER_ROUND
 
 
 async def test_a_port_in_the_gateway_section_opens_the_door(spawn, http):
