@@ -46,7 +46,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 known = [*CASES, *INTERFACES]
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
 parser.add_argument("--postgres", action="store_true", help="needs initdb on PATH")
-options = parser.parse_args()
+options = parser.parse_intermixed_args()
 if unknown := set(options.names) - set(known):
     parser.error(f"no case or interface is called {unknown.pop()}")
 raise_open_file_limit()

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import random
+import re
 
 from golemd import Client
 from golemd import v1 as pb
@@ -26,7 +27,7 @@ MARKDOWN = {
 class CallInTokens(Call):
     @property
     def pieces(self):
-        return [self.json[start : start + 7] for start in range(0, len(self.json), 7)]
+        return re.findall(".{1,7}", self.json)
 
 
 def case(size):
