@@ -163,6 +163,7 @@ class Connection:
         waiting_since: float | None = loop.time()
         timer: asyncio.TimerHandle
         went_silent = False
+        response: Any
 
         # One timer that looks now and then costs far less than a timeout for each response.
         def check() -> None:
