@@ -14,9 +14,6 @@ from golemd.connection import DEFAULT_ADDRESS
 
 T = TypeVar("T")
 
-# The loop runs at least this long once started, so that a burst of events shares that cost.
-_RUN_SECONDS = 0.002
-
 
 class BlockingClient:
     """Runs a `Client`, whose keywords it takes, on a private event loop. For one thread.
@@ -56,15 +53,12 @@ class BlockingClient:
         events = self.aio.chat(message, session_key, **options)
         loop = self._runner.get_loop()
         arrived: deque[pb.StreamEvent] = deque()
-        waiting_since: float | None = None  # Unset while the loop runs for another call.
-        stopping: asyncio.TimerHandle | None = None
+        waiting = False
 
-        # One task that stops the loop costs much less than a task for each event.
+        # One task that stops the loop for each event costs much less than a task for each.
         def wake(_: object = None) -> None:
-            nonlocal waiting_since, stopping
-            if waiting_since is not None:
-                stopping = loop.call_at(waiting_since + _RUN_SECONDS, loop.stop)
-                waiting_since = None
+            if waiting:  # Otherwise the loop is running for another call.
+                loop.stop()
 
         async def read() -> None:
             async with aclosing(events):
@@ -79,14 +73,13 @@ class BlockingClient:
                 if arrived:
                     yield arrived.popleft()
                 else:
-                    waiting_since = loop.time()
+                    waiting = True
                     loop.run_forever()
+                    waiting = False
             if reader.cancelled():
                 raise errors.closed("client")
             reader.result()
         finally:
-            waiting_since = None
-            if stopping is not None:
-                stopping.cancel()  # After Ctrl-C it would stop a later call.
+            waiting = False
             if not loop.is_closed() and reader.cancel():
                 loop.run_until_complete(asyncio.wait([reader]))
