@@ -31,10 +31,13 @@ _WRITING = (
     f"{_OPEN} AND start_time IS NOT NULL AND pending IS NULL"
     " AND (lease_id IS NOT NULL OR NOT for_worker)"
 )
-_FILTERS = {
-    pb.SESSION_STATE_IDLE: f"AND id NOT IN ({_OPEN})",
-    pb.SESSION_STATE_RUNNING: f"AND id IN ({_WRITING})",
-    pb.SESSION_STATE_WAITING: f"AND id IN ({_OPEN}) AND id NOT IN ({_WRITING})",
+# Few sessions are busy. The LIMIT has them found first, and not by a walk over all in order.
+_BUSY = f"(SELECT * FROM sessions WHERE id IN ({_OPEN}) LIMIT {2**62}) AS sessions"
+_SOURCES = {
+    pb.SESSION_STATE_UNSPECIFIED: "sessions WHERE TRUE",
+    pb.SESSION_STATE_IDLE: f"sessions WHERE id NOT IN ({_OPEN})",
+    pb.SESSION_STATE_RUNNING: f"{_BUSY} WHERE id IN ({_WRITING})",
+    pb.SESSION_STATE_WAITING: f"{_BUSY} WHERE id NOT IN ({_WRITING})",
 }
 
 
@@ -51,17 +54,15 @@ async def list_sessions(
     prefix = rows.session_path(tenant, request.key_prefix)
     args: list[object] = [prefix, prefix + "\U0010ffff" * limits.SESSION_KEY_BYTES]
     if request.newest_first:
-        clauses = (
-            "AND tenant = $3 AND (update_time, id) < ($4, $5) {} ORDER BY update_time DESC, id DESC"
-        )
+        clauses = "tenant = $3 AND (update_time, id) < ($4, $5) ORDER BY update_time DESC, id DESC"
         args += [tenant, *(after[1:] if after else (float("inf"), 0))]
     else:
-        clauses = "AND path <> $3 {} ORDER BY path"
+        clauses = "path <> $3 ORDER BY path"
         args[0] = max(prefix, after.path) if after else prefix
         args += [after.path if after else ""]
     found = await connection.fetch(
-        f"SELECT {SESSION_COLUMNS} FROM sessions WHERE path BETWEEN $1 AND $2"
-        f" {clauses.format(_FILTERS.get(request.state, ''))} LIMIT {request.page_size + 1}",
+        f"SELECT {SESSION_COLUMNS} FROM {_SOURCES[request.state]} AND path BETWEEN $1 AND $2"
+        f" AND {clauses} LIMIT {request.page_size + 1}",
         *args,
     )
     sessions = [SessionRow(*row) for row in found]

@@ -63,6 +63,8 @@ async def copy(folder: Path, target: Database) -> int:
                 for table in _TABLES:
                     for sql, rows in _inserts(source, table):
                         await transaction.execute_many(sql, rows)
+                    # With no statistics, a first page could be planned as a sort of every row.
+                    await transaction.execute(f"ANALYZE {table}")
         except DatabaseDownError as error:
             raise SetupError(f"the copy failed, and can be repeated: {error}") from error
         finally:

@@ -93,6 +93,7 @@ class AnthropicReader(Reader):
                 self._extend(event.index, event.delta)
             case "content_block_start" if event.content_block:
                 self.flush()
+                self.calling |= event.content_block.type == "tool_use"
                 self._blocks[event.index] = event.content_block, []
                 self._extend(event.index, event.content_block)
             case "content_block_stop" if event.index in self._blocks:

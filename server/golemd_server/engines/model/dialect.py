@@ -79,6 +79,8 @@ class Reader(ABC):
         """stops.py puts itself in between."""
         self.outputs = 0
         """How many times the sink got part of the reply."""
+        self.calling = False
+        """Whether a tool call has begun. Its tokens reach no sink, but are paced like text."""
         self.stop_reason: str | None = None
         """In Anthropic's words. None means that the reply is not whole."""
         self.ended = False

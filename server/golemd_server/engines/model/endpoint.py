@@ -122,7 +122,8 @@ async def _read(response: Connection, reader: Reader) -> None:
             reader.feed(splitter.feed(data))
         finally:
             reader.flush()
-        if reader.outputs != outputs and not reader.ended and (pause := reader.sink.pace()):
+        flowing = (reader.outputs != outputs or reader.calling) and not reader.ended
+        if flowing and (pause := reader.sink.pace()):
             response.pause(pause)
         return reader.ended
 

@@ -132,6 +132,7 @@ class OpenAIReader(Reader):
             ):
                 call = self._call_at[piece.index] = _OpenCall(piece.id or "")
                 self._calls.append(call)
+                self.calling = True
             call.name = function.name or call.name
             call.pieces.append(function.arguments or "")
 
