@@ -9,10 +9,11 @@ import gc
 import json
 import re
 import time
-from collections import deque
+from collections import defaultdict
 
 TOKEN_INTERVAL = 0.02
 TICK = 0.002
+TICKS_PER_TOKEN = round(TOKEN_INTERVAL / TICK)
 
 
 def prompt(tokens, *, paced):
@@ -67,6 +68,10 @@ def send_times(text):
     return [int(token, 16) / 1e6 for token in text.split()]
 
 
+def tick_now():
+    return int(time.monotonic() / TICK)
+
+
 def write_reply(write, tokens):
     """Write a reply, pausing between its tokens."""
     write(OPENING)
@@ -110,28 +115,25 @@ class Connection(asyncio.Protocol):
         self.reply = write_reply(self.transport.write, int(tokens))
         if pace == b"paced":
             next(self.reply, False)
-            self.waiting.append((time.monotonic() + TOKEN_INTERVAL, self.reply))
+            self.waiting[tick_now() + TICKS_PER_TOKEN].append(self.reply)
         else:
             for _ in self.reply:
                 pass
 
 
 async def serve():
-    # Every stream has the same interval, so a queue keeps them in order without a timer each.
-    waiting = deque()
+    waiting = defaultdict(list)  # The replies, by the tick of their next token.
     server = await asyncio.get_running_loop().create_server(
         lambda: Connection(waiting), "127.0.0.1", 0, backlog=4096
     )
     print(server.sockets[0].getsockname()[1], flush=True)
     while True:
         await asyncio.sleep(TICK if waiting else TOKEN_INTERVAL / 2)
-        now = time.monotonic()
-        for _ in range(len(waiting)):
-            if waiting[0][0] > now:
-                break
-            due, reply = waiting.popleft()
-            if next(reply, False):
-                waiting.append((due + TOKEN_INTERVAL, reply))
+        now = tick_now()
+        for due in sorted(tick for tick in waiting if tick <= now):
+            for reply in waiting.pop(due):
+                if next(reply, False):
+                    waiting[due + TICKS_PER_TOKEN].append(reply)
 
 
 if __name__ == "__main__":

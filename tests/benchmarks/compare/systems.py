@@ -78,7 +78,7 @@ class HttpSystem(System):
 
 class Golemd(GrpcSystem):
     name = "golemd"
-    likely_capacity = 750
+    likely_capacity = 1000
 
     def command(self, directory, provider_url):
         config = {
