@@ -20,6 +20,7 @@ from golemd_server.journal.reading import Page
 HEARTBEAT_SECONDS = 15
 _BUFFER_BYTES = 256 * limits.KIB
 _BUFFER_CHUNKS = 256
+_PAGES_PER_ROUND = 32
 _HEARTBEAT = pb.StreamEvent(heartbeat=pb.Heartbeat())
 
 
@@ -35,6 +36,7 @@ class Chunk(msgspec.Struct, frozen=True):
 class Feed:
     def __init__(self, read_page: Callable[[str, int, str], Awaitable[Page]]) -> None:
         self.read_page = read_page
+        self.replaying = asyncio.Semaphore(_PAGES_PER_ROUND)
         self.readers: dict[str, set[Reader]] = {}
         self.refusal: Callable[[Reader], RequestError | None] = lambda reader: None
         """Asked before a reader waits. An error ends its stream instead."""
@@ -124,11 +126,13 @@ class Reader:
         loop = asyncio.get_running_loop()
         while True:
             if self._behind:
+                # Neither a long replay nor a crowd of them may hold the loop.
+                async with self._feed.replaying:
+                    await asyncio.sleep(0)
                 self._behind = False
                 page = await self._feed.read_page(self.path, self.cursor, turn_id)
                 self._behind |= page.more
                 self.cursor, events = page.cursor, page.events
-                await asyncio.sleep(0)  # A long replay must not hold the loop.
             elif self._chunks:
                 events = self._take()
             elif self._heartbeat_due:

@@ -17,6 +17,8 @@ from golemd_server.limits import KIB, MIB
 
 _LOOKUP_SECONDS = 10
 _LAST_BYTES_SECONDS = 0.25
+# A short tool call is not worth delaying.
+_UNPACED_ARGUMENT_READS = 16
 _ERROR_BYTES = 64 * KIB
 _ERROR_CHARACTERS = 1000
 
@@ -114,16 +116,18 @@ async def _error_of(response: Connection) -> ProviderError:
 
 
 async def _read(response: Connection, reader: Reader) -> None:
-    splitter = Splitter()
+    splitter, argument_reads = Splitter(), 0
 
     def take(data: bytes) -> bool:
+        nonlocal argument_reads
         outputs = reader.outputs
         try:
             reader.feed(splitter.feed(data))
         finally:
             reader.flush()
-        flowing = (reader.outputs != outputs or reader.calling) and not reader.ended
-        if flowing and (pause := reader.sink.pace()):
+        argument_reads += reader.calling
+        flowing = reader.outputs != outputs or argument_reads > _UNPACED_ARGUMENT_READS
+        if flowing and not reader.ended and (pause := reader.sink.pace()):
             response.pause(pause)
         return reader.ended
 
