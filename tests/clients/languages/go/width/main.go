@@ -36,7 +36,7 @@ func must[T any](value T, err error) T {
 }
 
 func show(event *pb.StreamEvent) {
-	fmt.Fprint(out, event.GetText().GetContent(), event.GetThinking().GetContent(), event.GetToolCall().GetArgumentsJson())
+	must(fmt.Fprint(out, event.GetText().GetContent(), event.GetThinking().GetContent(), event.GetToolCall().GetArgumentsJson()))
 }
 
 func run(command, key, argument string) {
@@ -74,7 +74,7 @@ func run(command, key, argument string) {
 		for more := true; more; more = request.PageToken != "" {
 			page := must(client.Assistant.GetHistory(ctx, request))
 			for _, message := range page.Messages {
-				fmt.Fprint(out, message.Body)
+				must(fmt.Fprint(out, message.Body))
 			}
 			request.PageToken = page.NextPageToken
 		}
@@ -85,7 +85,7 @@ func run(command, key, argument string) {
 		for more := true; more; more = request.PageToken != "" {
 			page := must(client.Assistant.ListSessions(ctx, request))
 			for _, session := range page.Sessions {
-				fmt.Fprintln(out, session.SessionKey)
+				must(fmt.Fprintln(out, session.SessionKey))
 			}
 			request.PageToken = page.NextPageToken
 		}
@@ -94,14 +94,14 @@ func run(command, key, argument string) {
 		for data := range slices.Chunk(must(os.ReadFile(argument)), 1<<20) {
 			must(0, upload.Send(&pb.UploadBlobRequest{SessionKey: key, Data: data}))
 		}
-		fmt.Fprint(out, must(upload.CloseAndRecv()).Blob.Id)
+		must(fmt.Fprint(out, must(upload.CloseAndRecv()).Blob.Id))
 	case "download":
 		pieces := must(client.Assistant.DownloadBlob(ctx, &pb.DownloadBlobRequest{SessionKey: key, BlobId: argument}))
 		digest := sha256.New()
 		for piece, err := pieces.Recv(); err != io.EOF; piece, err = pieces.Recv() {
 			digest.Write(must(piece, err).Data)
 		}
-		fmt.Fprintf(out, "%x", digest.Sum(nil))
+		must(fmt.Fprintf(out, "%x", digest.Sum(nil)))
 	case "patch":
 		lease := must(client.Replies.AcquireLease(ctx, &pb.AcquireLeaseRequest{WorkerId: key})).Lease.Id
 		must(client.Replies.OpenReply(ctx, &pb.OpenReplyRequest{LeaseId: lease, SessionKey: key, ReplyId: "r"}))
@@ -123,7 +123,7 @@ func main() {
 	for lines.Scan() {
 		words := strings.SplitN(lines.Text(), " ", 3)
 		run(words[0], words[1], words[2])
-		fmt.Fprint(out, "\x00")
+		must(fmt.Fprint(out, "\x00"))
 		must(0, out.Flush())
 	}
 }
