@@ -21,7 +21,7 @@ from golemd_server.errors import RequestError, SetupError
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # These put values in their messages, so only the words before the first value are kept.
 _QUOTING_LIBRARIES = {"acp", "aiohttp", "asyncio", "asyncpg", "grpc", "httpx2", "mcp", "urllib3"}
-_JSON = json.JSONEncoder(default=str, check_circular=False)
+_JSON = json.JSONEncoder(default=str)
 _PLAIN_WORDS = re.compile(r"[\w ,.-]*")
 
 

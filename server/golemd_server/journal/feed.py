@@ -16,6 +16,7 @@ from golemd_server import limits
 from golemd_server.errors import RequestError
 from golemd_server.journal import text
 from golemd_server.journal.reading import Page
+from golemd_server.turnstile import Turnstile
 
 HEARTBEAT_SECONDS = 15
 _BUFFER_BYTES = 256 * limits.KIB
@@ -36,7 +37,7 @@ class Chunk(msgspec.Struct, frozen=True):
 class Feed:
     def __init__(self, read_page: Callable[[str, int, str], Awaitable[Page]]) -> None:
         self.read_page = read_page
-        self.replaying = asyncio.Semaphore(_PAGES_PER_ROUND)
+        self.replaying = Turnstile(_PAGES_PER_ROUND)
         self.readers: dict[str, set[Reader]] = {}
         self.refusal: Callable[[Reader], RequestError | None] = lambda reader: None
         """Asked before a reader waits. An error ends its stream instead."""
@@ -127,8 +128,7 @@ class Reader:
         while True:
             if self._behind:
                 # Neither a long replay nor a crowd of them may hold the loop.
-                async with self._feed.replaying:
-                    await asyncio.sleep(0)
+                await self._feed.replaying.wait()
                 self._behind = False
                 page = await self._feed.read_page(self.path, self.cursor, turn_id)
                 self._behind |= page.more

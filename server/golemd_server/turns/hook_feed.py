@@ -13,9 +13,13 @@ from golemd_server.turns.scheduler import Scheduler
 
 def attach(hooks: Hooks, journal: Journal, scheduler: Scheduler) -> None:
     async def load_requests(group: Group) -> None:
-        for session in group.sessions.values() if hooks.active else ():
+        if not hooks.active:
+            return
+        for session in group.sessions.values():
+            if not session.events:
+                continue
             held = scheduler.held.get(session.row.path, {})
-            for turn, _ in session.turns if session.events else ():
+            for turn, _ in session.turns:
                 if turn.position in held:
                     opening.remember(session, turn, held[turn.position].opening)
                 elif turn.prompted:

@@ -95,7 +95,7 @@ class Scheduler:
                 break
         else:
             return
-        if turn.start_time is not None or turn.owner != session.group.owner or self.draining:
+        if turn.running or turn.owner != session.group.owner or self.draining:
             return
         session.append(turn, pb.StreamEvent(started=pb.Started()))
         turn.place = session.row.sequence

@@ -1,11 +1,11 @@
 """Sends each request to the API, the health check or the console's files."""
 
-import asyncio
 import hashlib
 from importlib.resources import files
 
 from golemd_server.rpc.gate import Gate
 from golemd_server.rpc.health import Health
+from golemd_server.turnstile import Turnstile
 from golemd_server.web import calls
 from golemd_server.web.asgi import Receive, Scope, Send, headers_of, refuse, respond
 from golemd_server.web.json_lines import call_with_json
@@ -37,7 +37,7 @@ class Routes:
         self._api = calls.api(gate)
         self._health = calls.health_check(health)
         self._files = {path: _File(*kind) for path, kind in _FILES.items()}
-        self._starting = asyncio.Semaphore(STARTS_PER_ROUND)
+        self._starting = Turnstile(STARTS_PER_ROUND)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, method = scope["path"], scope["method"]
@@ -53,8 +53,7 @@ class Routes:
         else:
             # Thousands of callers may arrive in one round of the loop, as after a restart.
             # Started together, they would hold up everything else for seconds.
-            async with self._starting:
-                await asyncio.sleep(0)
+            await self._starting.wait()
             await self._call(scope, receive, send)
 
     async def _call(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,8 +1,9 @@
 """Drives a program that takes commands: a line in, and text out up to a NUL."""
 
-import asyncio
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from subprocess import PIPE
+
+from tests.harness.running import running
 
 
 class Interface:
@@ -32,14 +33,3 @@ class Program(Interface):
     async def do(self, command, key="-", argument=0):
         self._process.stdin.write(f"{command} {key} {argument}\n".encode())
         return (await self._process.stdout.readuntil(b"\0"))[:-1].decode()
-
-
-@asynccontextmanager
-async def running(*command, **options):
-    process = await asyncio.create_subprocess_exec(*map(str, command), **options)
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()

@@ -10,8 +10,9 @@ from subprocess import DEVNULL, PIPE, STDOUT
 
 from playwright.async_api import async_playwright
 
-from tests.benchmarks.width.programs import Interface, running
+from tests.benchmarks.width.programs import Interface
 from tests.cli.conftest import ENVIRONMENT, GOLEMD
+from tests.harness.running import running
 from tests.web.conftest import QUIET_CHROMIUM
 
 TIME_TASKS = """

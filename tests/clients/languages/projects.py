@@ -3,13 +3,13 @@
 A project gets the package's examples and the programs in the folder named for its language.
 """
 
-import asyncio
 import json
 import os
 import shutil
 import subprocess
-from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+
+from tests.harness.running import running
 
 HERE = Path(__file__).parent
 CLIENTS = HERE.parents[2] / "clients"
@@ -24,9 +24,8 @@ class Project:
     def __init__(self, directory):
         self.dir = directory
 
-    @asynccontextmanager
-    async def start(self, program, *arguments, **env):
-        process = await asyncio.create_subprocess_exec(
+    def start(self, program, *arguments, **env):
+        return running(
             *self.command(program),
             *arguments,
             cwd=self.dir,
@@ -36,12 +35,6 @@ class Project:
             stderr=subprocess.PIPE,
             limit=2**23,
         )
-        try:
-            yield process
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.communicate()
 
     async def run(self, program, *arguments, succeeds=True, **env):
         """Returns what the program printed: to stdout, or if it is to fail, to stderr."""
