@@ -3,7 +3,7 @@ DIR ?= assistant
 LISTEN ?= 127.0.0.1:50051
 WEB ?= 127.0.0.1:3000
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n 3
+PYTEST := $(BIN)/pytest -q -n 4
 INSTALL := $(BIN)/pip install -q -c constraints.txt
 
 .PHONY: run test test-external install lint bench

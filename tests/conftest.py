@@ -28,16 +28,9 @@ for name in list(os.environ):
         del os.environ[name]
 
 
-BEHAVIOURAL = ("assistant", "journal", "replies", "rpc", "turns")
-
-
+# A test that opens an assistant runs on both databases.
 def pytest_generate_tests(metafunc):
-    folder = metafunc.definition.path.relative_to(metafunc.config.rootpath / "tests").as_posix()
-    if (
-        folder.startswith(BEHAVIOURAL)
-        and "store" in metafunc.fixturenames
-        and not metafunc.definition.get_closest_marker("one_store")
-    ):
+    if "store" in metafunc.fixturenames and not metafunc.definition.get_closest_marker("one_store"):
         postgres = pytest.param("postgres", marks=pytest.mark.external)
         metafunc.parametrize("store", ["sqlite", postgres])
 

@@ -6,8 +6,6 @@ from golemd import v1 as pb
 from golemd_server import limits
 from tests.harness.events import completion, refused
 
-pytestmark = pytest.mark.one_store
-
 TOO_LARGE = {
     "message": {"message": "é" * (limits.MIB // 2 + 1)},
     "session_key": {"session_key": "é" * 257},

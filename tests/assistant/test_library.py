@@ -35,7 +35,6 @@ async def test_init_then_chat_watch_history_and_reset(tmp_path):
         await collect(assistant.chat("after close"))
 
 
-@pytest.mark.one_store
 async def test_arguments_override_the_file(make_directory, provider):
     directory = make_directory(engine="local", provider={"baseUrl": provider.url}, timeout=9)
     model = provider.config("anthropic")["model"]
@@ -94,7 +93,6 @@ async def test_a_short_run_that_resets_leaves_no_erased_text(open_assistant):
     assert not any(b"zebra-secret" in file.read_bytes() for file in files)
 
 
-@pytest.mark.one_store
 async def test_misuse_is_named(open_assistant):
     with pytest.raises(TypeError, match="instance of Engine"):
         create_assistant(".", ScriptedEngine)

@@ -151,12 +151,20 @@ async def test_a_directory_leads_to_its_server_without_that_servers_keys(
     assert (await golemd("chat", "-d", directory, "hi")).out == "From the server.\n"
 
 
+async def test_a_directory_leads_to_a_server_until_that_is_killed(golemd, spawn, provider):
+    server = await spawn(**provider.config("openai"))
+    provider.script("From the server.", "From its own.")
+    assert (await golemd("chat", "-d", server.dir, "hi")).out == "From the server.\n"
+    assert "turn ended" in server.log.read_text()
+    await server.kill()
+    assert (await golemd("chat", "-d", server.dir, "hi")).out == "From its own.\n"
+
+
 async def test_a_directory_that_nobody_holds_is_served_on_a_private_socket(
     start, directory, provider, tmp_path
 ):
     state = directory / ".golem"
     state.mkdir()
-    (state / "lock").touch()
     (state / "address").write_text(f"unix:{tmp_path}/left-by-a-killed-server")
     too_long = tmp_path / ("t" * 120)
     too_long.mkdir()

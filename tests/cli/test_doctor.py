@@ -33,6 +33,7 @@ def files(folder):
     return {path: path.is_file() and path.read_bytes() for path in found}
 
 
+@pytest.mark.one_store
 async def test_it_changes_nothing_before_during_or_after_a_server(
     doctor, make_directory, spawn, provider
 ):
@@ -62,6 +63,7 @@ async def test_a_wrong_config_is_named_with_its_line(doctor, tmp_path):
     assert "golem.yaml:2: maxConcurrent" in (await doctor(tmp_path))["FAIL", "config"]
 
 
+@pytest.mark.one_store
 async def test_every_problem_is_reported_in_one_run(doctor, make_directory, provider, tmp_path):
     async with Issuer() as issuer:
         issuer.status = 404
@@ -83,6 +85,7 @@ async def test_every_problem_is_reported_in_one_run(doctor, make_directory, prov
     assert "restore it from a backup" in found["FAIL", "database"]
 
 
+@pytest.mark.one_store
 async def test_a_refused_key_and_a_newer_store_say_what_to_do(doctor, open_assistant, provider):
     keys = provider.config("anthropic")
     keys["provider"]["apiKey"] = SECRET
@@ -120,6 +123,7 @@ async def test_the_local_engines_file_is_looked_for(doctor, make_directory):
 
 
 @pytest.mark.external
+@pytest.mark.one_store
 async def test_postgresql_is_checked_without_writing_to_it(doctor, make_directory, postgres, spawn):
     url = postgres.create_database()
     directory = make_directory(engine="worker", database=url)

@@ -133,7 +133,6 @@ async def test_a_reply_too_large_for_the_room_left_fails_alone(spawn, provider):
     assert completion(await server.chat("small", session_key="other")).text == "small"
 
 
-@pytest.mark.one_store
 async def test_a_commit_is_freed_without_the_cycle_collector(open_assistant):
     journal = (await (await open_assistant()).start()).journal
 

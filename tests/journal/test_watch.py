@@ -2,8 +2,6 @@
 
 import asyncio
 
-import pytest
-
 from golemd import v1 as pb
 from golemd_server.journal import feed
 from golemd_server.testing import ScriptedEngine
@@ -144,7 +142,6 @@ async def test_records_keep_their_place_and_reach_no_client(serve):
     assert b"hidden" not in sent
 
 
-@pytest.mark.one_store
 async def test_an_idle_stream_gets_heartbeats(serve, monkeypatch):
     monkeypatch.setattr(feed, "HEARTBEAT_SECONDS", 1)
     server = await serve(ScriptedEngine(asyncio.Event()))

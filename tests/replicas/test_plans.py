@@ -85,6 +85,7 @@ async def read_pages(server):
             await server.stub.ListSessions(pb.ListSessionsRequest(state=state, **page))
 
 
+@pytest.mark.one_store
 async def test_calls_stay_on_their_indexes_as_the_tables_grow(postgres, serve):
     url = postgres.create_database()
     one, other = [await serve(ScriptedEngine(), database=url) for _ in range(2)]

@@ -9,7 +9,7 @@ from golemd_server.journal.postgres import Postgres
 from tests.harness.events import completion, eventually, read_until, refused
 from tests.replicas.sql import query
 
-pytestmark = pytest.mark.external
+pytestmark = [pytest.mark.external, pytest.mark.one_store]
 
 
 async def as_new_role(url, password):

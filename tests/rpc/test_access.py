@@ -15,8 +15,6 @@ from tests.harness.credentials import bearer
 from tests.harness.events import completion, read_until, refused
 from tests.harness.servers import read_all
 
-pytestmark = pytest.mark.one_store
-
 TOKEN = "a-token-of-a-decent-length"
 AUTH = {"tokens": [{"token": TOKEN}]}
 JWT = {"issuer": "i", "audience": "a", "jwks": "keys.json"}

@@ -16,8 +16,6 @@ from tests.harness.credentials import Issuer, bearer, new_key
 from tests.harness.events import eventually, read_until, refused
 from tests.harness.servers import read_all
 
-pytestmark = pytest.mark.one_store
-
 
 @pytest.fixture
 async def issuer():

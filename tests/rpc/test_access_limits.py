@@ -1,7 +1,6 @@
 import asyncio
 
 import grpc
-import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from golemd import v1 as pb
@@ -10,8 +9,6 @@ from golemd_server.testing import ScriptedEngine
 from tests.harness.credentials import bearer
 from tests.harness.events import eventually, kind, read_until, refused
 from tests.harness.servers import read_all
-
-pytestmark = pytest.mark.one_store
 
 AUTH = {
     "tokens": [

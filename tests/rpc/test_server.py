@@ -8,7 +8,6 @@ from golemd_server import SetupError, start_server
 from golemd_server.testing import ScriptedEngine
 from tests.harness.events import eventually
 
-pytestmark = pytest.mark.one_store
 SERVICE = "golemd.v1.AssistantService"
 
 

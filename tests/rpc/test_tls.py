@@ -11,8 +11,6 @@ from tests.harness.credentials import Authority
 from tests.harness.events import completion, refused
 from tests.harness.servers import read_all
 
-pytestmark = pytest.mark.one_store
-
 OPTIONS = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
 
 

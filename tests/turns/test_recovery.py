@@ -2,13 +2,12 @@
 
 import asyncio
 import signal
-import sqlite3
-from contextlib import closing
 
 import grpc
 import pytest
 
 from golemd import v1 as pb
+from golemd_server.assistant.runtime import open_database
 from golemd_server.testing import ScriptedEngine
 from tests.harness.events import completion, eventually, kinds, read_until, refused, text
 from tests.harness.servers import read_all
@@ -43,7 +42,6 @@ async def test_after_kill_the_running_turn_fails_with_its_text_and_the_queue_goe
     assert b"kept" in provider.requests[1].raw
 
 
-@pytest.mark.one_store
 async def test_a_kill_in_full_flow_loses_nothing_that_any_client_saw(spawn, provider):
     provider.script(*[[f"{n} " for n in range(5000)] + [Gate()]] * 4)
     server = await spawn(**provider.config("anthropic"))
@@ -65,15 +63,16 @@ async def test_a_kill_in_full_flow_loses_nothing_that_any_client_saw(spawn, prov
         assert "".join(f"{n} " for n in range(5000)).startswith(whole)
 
 
-@pytest.mark.one_store
 async def test_a_turn_that_was_queued_over_an_hour_ago_is_aborted(serve):
     server = await serve(ScriptedEngine(asyncio.Event()))
     turns = [(await read_until(server.start_chat(m), "accepted"))[0] for m in ("a", "old", "new")]
     await server.server.stop(0)
-    with closing(sqlite3.connect(server.dir / ".golem/journal.db")) as store, store:
-        store.execute(
-            "UPDATE turns SET create_time = create_time - 3601 WHERE id = ?", [turns[1].turn_id]
+    database = await open_database(server.assistant.directory)
+    async with database.transaction() as store:
+        await store.execute(
+            "UPDATE turns SET create_time = create_time - 3601 WHERE id = $1", turns[1].turn_id
         )
+    await database.close()
 
     server = await serve(dir=server.dir)
     old, new = [completion(await read_all(server.watch(turn_id=t.turn_id))) for t in turns[1:]]

@@ -9,8 +9,8 @@ from pathlib import Path
 import golemd_server
 from golemd_server.directory.load import load_directory
 from golemd_server.directory.server_config import AuthConfig
-from golemd_server.errors import SetupError, StoreLockedError
-from golemd_server.journal.lock import ADDRESS_FILE, lock_store
+from golemd_server.errors import SetupError
+from golemd_server.rpc.advert import advertised
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 async def holder_of(directory: Path) -> AsyncIterator[str]:
     """Gives the address to talk to."""
     # This comes before the config is read, as the holder may have keys that this shell lacks.
-    if address := _address_of_holder(directory / ".golem"):
+    if address := advertised(directory / ".golem"):
         yield address
         return
     assistant = golemd_server.create_assistant(directory)
@@ -44,16 +44,4 @@ def client_token(directory: Path) -> str | None:
         if isinstance(auth, AuthConfig):
             usable = [entry for entry in auth.tokens if entry.role == "client" and not entry.user]
             return usable[0].token if usable else None
-    return None
-
-
-def _address_of_holder(state: Path) -> str | None:
-    """The address file outlives a killed server, so it counts only while the store is locked."""
-    with suppress(OSError):
-        address = (state / ADDRESS_FILE).read_text()
-        try:
-            with lock_store(state):
-                pass
-        except StoreLockedError:
-            return address
     return None

@@ -7,9 +7,6 @@ from pathlib import Path
 
 from golemd_server.errors import StoreLockedError
 
-ADDRESS_FILE = "address"
-"""In the store's folder: where the process that holds the lock serves, if it does."""
-
 
 @contextmanager
 def lock_store(folder: Path) -> Iterator[None]:
@@ -23,5 +20,4 @@ def lock_store(folder: Path) -> Iterator[None]:
                 f"another process is using the assistant in {folder.parent}: "
                 "talk to that one, or stop it (or close the assistant that this one has open)"
             ) from None
-        (folder / ADDRESS_FILE).unlink(missing_ok=True)
         yield

@@ -16,9 +16,9 @@ from golemd_server.directory.config import GolemConfig
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.server_config import AuthConfig
 from golemd_server.errors import SetupError
-from golemd_server.journal.lock import ADDRESS_FILE
 from golemd_server.rpc import methods, reflection
 from golemd_server.rpc.address import Address
+from golemd_server.rpc.advert import advertise
 from golemd_server.rpc.catalog import SERVICES
 from golemd_server.rpc.gate import Gate
 from golemd_server.rpc.health import Health
@@ -85,8 +85,6 @@ class Server:
         # Every turn has ended. Let the last events reach their readers.
         transports: list[grpc.aio.Server | Door] = [self._listeners[0], *self._doors]
         await asyncio.gather(*(each.stop(_LAST_WRITES_SECONDS) for each in transports))
-        with suppress(OSError):
-            (runtime.directory.state / ADDRESS_FILE).unlink()
         await self._close()
 
     async def _start(self, api: Address, probes: Address | None, metrics: Address | None) -> None:
@@ -113,8 +111,8 @@ class Server:
         if metrics and telemetry.metrics:
             port = await telemetry.metrics.serve(metrics.host.strip("[]"), metrics.port or 0)
             self.metrics_address = str(replace(metrics, port=port))
-        with suppress(OSError):  # Only `golemd chat` looks for it, and the folder may be read-only.
-            (directory.state / ADDRESS_FILE).write_text(self.address)
+        with suppress(OSError):  # The directory may be read-only.
+            self._resources.enter_context(advertise(directory.state, self.address))
 
     async def _listen(
         self,

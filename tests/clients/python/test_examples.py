@@ -52,6 +52,7 @@ async def test_the_examples_talk_to_the_example_worker(serve, start_program, run
     [["protobuf==5.29.6", "grpcio==1.69.0"], ["-c", ROOT / "constraints.txt"]],
     ids=["oldest", "newest"],
 )
+@pytest.mark.one_store
 async def test_the_client_installs_and_works_alone(serve, start_program, run, tmp_path, pins):
     venv.create(tmp_path / "env", symlinks=True)
     python = tmp_path / "env/bin/python"

@@ -8,6 +8,7 @@ import pytest
 
 from golemd import v1 as pb
 from tests.engines.model.reading import blocks, completed, said
+from tests.harness.servers import read_all
 from tests.provider import Call, Gate, Reply, Thinking
 
 TOOLS = [pb.Tool(name="left"), pb.Tool(name="right")]
@@ -42,6 +43,9 @@ class Session:
                     self.gate.reached.set()
 
     async def check(self, server, provider, **fields):
+        reply = (await server.history(session_key=self.key))[1]
+        # On PostgreSQL, a killed server's turns end only once its lease has.
+        await read_all(server.watch(session_key=self.key, turn_id=reply.id))
         reply = (await server.history(session_key=self.key))[1]
         assert reply.state in (pb.MESSAGE_STATE_CANCELLED, pb.MESSAGE_STATE_FAILED)
         completed(await server.chat(f"after {self.key}", session_key=self.key, **fields))

@@ -1,10 +1,10 @@
-import time
 from itertools import pairwise
 
 from golemd import v1 as pb
 from golemd_server import create_assistant
 from golemd_server.engines.contract import Engine, RefusedError
 from golemd_server.engines.model import past
+from golemd_server.journal import group
 from tests.engines.model.reading import (
     blocks,
     completed,
@@ -91,9 +91,8 @@ async def test_a_session_resumed_months_later_is_told_the_date(
 ):
     server = await start(engine)
     await server.chat("first")
-    clock = time.time
-    monkeypatch.setattr(time, "time", lambda: clock() + 100 * 86_400)
-    monkeypatch.setattr(time, "time_ns", lambda: int(time.time() * 1e9))
+    stamp = group.timestamp
+    monkeypatch.setattr(group, "timestamp", lambda now: stamp(now + 100 * 86_400))
     provider.script("ok", "ok")
     today = (await server.chat("later"))[0].create_time.ToDatetime().date().isoformat()
     await server.chat("again")
