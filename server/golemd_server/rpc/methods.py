@@ -15,6 +15,16 @@ from golemd_server.rpc.status import CALLER_LEFT, status_of
 Context = grpc.aio.ServicerContext[bytes, Message]
 
 
+def register_urgent(server: grpc.aio.Server, gate: Gate) -> None:
+    """gRPC gives each registered method a queue of its own, so these pass a crowd of new calls.
+
+    Every queue makes every call a little dearer, so the rest share one.
+    """
+    for rpc in gate.rpcs:
+        if rpc.name in ("Cancel", "ResetSession"):
+            server.add_registered_method_handlers(rpc.service, {rpc.name: _handler(gate, rpc)})
+
+
 def handlers(gate: Gate) -> list[grpc.GenericRpcHandler]:
     return [
         grpc.method_handlers_generic_handler(

@@ -102,12 +102,15 @@ class Server:
         self._health = Health(names)
         await self._health.follow(runtime)
         handlers = [*methods.handlers(gate), *reflection.handlers([*names, health.SERVICE_NAME])]
-        self.address = await self._listen(api, _OPTIONS, handlers, credentials)
+        server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
+        methods.register_urgent(server, gate)
+        self.address = await self._listen(server, api, credentials)
         for door in self._doors:
             door.open(gate, self._health)
         if probes:
             handlers = reflection.handlers([health.SERVICE_NAME])
-            self.health_address = await self._listen(probes, _HEALTH_OPTIONS, handlers)
+            server = grpc.aio.server(handlers=handlers, options=_HEALTH_OPTIONS)
+            self.health_address = await self._listen(server, probes)
         if metrics and telemetry.metrics:
             port = await telemetry.metrics.serve(metrics.host.strip("[]"), metrics.port or 0)
             self.metrics_address = str(replace(metrics, port=port))
@@ -116,12 +119,10 @@ class Server:
 
     async def _listen(
         self,
+        server: grpc.aio.Server,
         address: Address,
-        options: Sequence[tuple[str, int]],
-        handlers: Sequence[grpc.GenericRpcHandler],
         credentials: grpc.ServerCredentials | None = None,
     ) -> str:
-        server = grpc.aio.server(handlers=handlers, options=options)
         self._listeners.append(server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, server)
         try:
