@@ -3,8 +3,9 @@
 from golemd_server.errors import SetupError
 from golemd_server.journal.database import Database
 
-# {key} is an integer primary key, and {name} is text that sorts by its bytes. Times are
-# seconds since 1970 on the database's clock. rows.py explains the columns of the first three.
+# {key} is an integer primary key, {name} is text that sorts by its bytes, and {clustered} keeps a
+# table's rows in its primary key's index. Times are seconds since 1970 on the database's clock.
+# rows.py explains the columns of the first three tables.
 MIGRATIONS = [
     """
     CREATE TABLE sessions (
@@ -47,7 +48,7 @@ MIGRATIONS = [
         pending {bytes},
         usage {bytes},
         PRIMARY KEY (session_id, position)
-    );
+    ) {clustered};
     CREATE UNIQUE INDEX turns_by_id ON turns (session_id, id);
     CREATE UNIQUE INDEX turns_by_request ON turns (session_id, request_id)
         WHERE request_id IS NOT NULL;

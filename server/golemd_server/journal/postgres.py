@@ -105,7 +105,12 @@ class _Connection:
 
 class Postgres:
     shared = True
-    types: Mapping[str, str] = {"bytes": "BYTEA", "name": 'TEXT COLLATE "C"', "key": "BIGINT"}
+    types: Mapping[str, str] = {
+        "bytes": "BYTEA",
+        "name": 'TEXT COLLATE "C"',
+        "key": "BIGINT",
+        "clustered": "",
+    }
 
     def __init__(self, url: str) -> None:
         self._url = url

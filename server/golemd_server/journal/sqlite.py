@@ -80,7 +80,12 @@ class _Connection:
 
 class Sqlite:
     shared = False
-    types: Mapping[str, str] = {"bytes": "BLOB", "name": "TEXT", "key": "INTEGER"}
+    types: Mapping[str, str] = {
+        "bytes": "BLOB",
+        "name": "TEXT",
+        "key": "INTEGER",
+        "clustered": "WITHOUT ROWID",
+    }
 
     def __init__(self, folder: Path) -> None:
         path = folder / FILE_NAME
@@ -138,6 +143,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     try:
         connection.executescript(
             """
+            PRAGMA page_size = 2048;  -- A commit changes a little on each of many pages.
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = ON;
