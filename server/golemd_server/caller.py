@@ -1,13 +1,14 @@
 """Who is calling. A transport works this out once, and handlers take it as given."""
 
+import os
 import re
-import secrets
 
 import msgspec
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}(-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(?:-|$)"
 )
+_NO_PARENT = "0" * 16
 
 
 class Caller(msgspec.Struct, frozen=True):
@@ -22,7 +23,7 @@ class Caller(msgspec.Struct, frozen=True):
     def trace_context(self) -> str:
         """The caller's `traceparent` if that is valid, or else a new trace with no parent."""
         match = _TRACEPARENT.match(self.traceparent)
-        return f"00{match[1]}" if match else f"00-{secrets.token_hex(16)}-{0:016}-00"
+        return f"00{match[1]}" if match else f"00-{os.urandom(16).hex()}-{_NO_PARENT}-00"
 
     def trace_id(self) -> str:
         return trace_id_of(self.trace_context())

@@ -26,34 +26,24 @@ def prompt_id(turn_id: str) -> str:
 
 def write(session: LockedSession, turn: TurnRow, request: pb.ChatRequest, trace_id: str) -> None:
     accepted = pb.StreamEvent()
-    accepted.accepted.reply_id = turn.id
-    accepted.accepted.trace_id = trace_id
-    accepted.accepted.message.MergeFrom(
-        pb.Message(
-            id=prompt_id(turn.id),
-            role=pb.ROLE_USER,
-            state=pb.MESSAGE_STATE_COMPLETED,
-            body=request.message,
-            sender_id=request.user_id,
-            type="text",
-            payload_json=request.payload_json,
-            blob_ids=request.blob_ids,
-            create_time=session.group.timestamp,
-            trace_id=trace_id,
-            sequence=session.row.sequence + 1,
-            turn_id=turn.id,
-            request_id=request.request_id,
-        )
-    )
+    body = accepted.accepted
+    body.reply_id, body.trace_id = turn.id, trace_id
+    message = body.message
+    message.id = prompt_id(turn.id)
+    message.role, message.state, message.type = pb.ROLE_USER, pb.MESSAGE_STATE_COMPLETED, "text"
+    message.body, message.payload_json = request.message, request.payload_json
+    message.sender_id, message.request_id = request.user_id, request.request_id
+    message.turn_id, message.trace_id = turn.id, trace_id
+    message.sequence = session.row.sequence + 1
+    message.create_time.CopyFrom(session.group.timestamp)
+    message.blob_ids.extend(request.blob_ids)
     session.append(turn, accepted)
-    private = pb.ChatRequest(
-        context=request.context,
-        task=request.task,
-        options=request.options if request.HasField("options") else None,
-        tools=request.tools,
-    )
-    if data := private.SerializeToString():
-        session.append_record(turn, Record(_KIND, data))
+    options = request.options if request.HasField("options") else None
+    if request.context or request.task or options or request.tools:
+        private = pb.ChatRequest(
+            context=request.context, task=request.task, options=options, tools=request.tools
+        )
+        session.append_record(turn, Record(_KIND, private.SerializeToString()))
     remember(session, turn, Opening(request, accepted))
 
 

@@ -1,7 +1,7 @@
 """The rows of the sessions, turns and events tables."""
 
 import hashlib
-import secrets
+import os
 
 import msgspec
 from google.protobuf.message import Message
@@ -14,7 +14,7 @@ OTHER, TEXT, THINKING, COMPLETION, RECORD = range(5)
 
 
 def new_id() -> str:
-    return secrets.token_hex(12)
+    return os.urandom(12).hex()
 
 
 def digest(request: Message) -> bytes:

@@ -1,6 +1,6 @@
 """Text and thinking events span their bytes of the sequence, so they can be joined and cut."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from golemd import v1 as pb
 from golemd.fold import character_start
@@ -27,27 +27,24 @@ def _with_content(event: pb.StreamEvent, kind: str, content: str) -> pb.StreamEv
     return copy
 
 
-def runs(entries: Iterable[Entry]) -> Iterator[list[pb.StreamEvent]]:
+def runs(entries: Iterable[Entry]) -> list[list[pb.StreamEvent]]:
     """Group the events that may be joined: one kind of text, of one turn, with nothing between."""
-    run: list[pb.StreamEvent] = []
-    run_kind = ""
+    found: list[list[pb.StreamEvent]] = []
+    open_run = None  # Its kind, its turn and its end.
     for entry in entries:
         if not isinstance(entry, pb.StreamEvent):
-            run_kind = ""
-            continue
-        kind = entry.WhichOneof("event") or ""
-        if run and not (
-            kind == run_kind
-            and kind in _FLOWING
-            and entry.turn_id == run[-1].turn_id
-            and entry.sequence - span(entry) == run[-1].sequence
-        ):
-            yield run
-            run = []
-        run.append(entry)
-        run_kind = kind
-    if run:
-        yield run
+            open_run = None
+        elif (kind := entry.WhichOneof("event")) not in _FLOWING:
+            open_run = None
+            found.append([entry])
+        else:
+            turn_id, end = entry.turn_id, entry.sequence
+            if open_run and open_run == (kind, turn_id, end - span(entry)):
+                found[-1].append(entry)
+            else:
+                found.append([entry])
+            open_run = kind, turn_id, end
+    return found
 
 
 def join(run: list[pb.StreamEvent]) -> pb.StreamEvent:

@@ -13,6 +13,8 @@ from golemd_server.journal.rows import TurnRow
 from golemd_server.records import Entry
 from golemd_server.unicode import clip, mend
 
+_DONE = pb.Done()
+
 
 class Ending(msgspec.Struct, frozen=True):
     status: pb.CompletionStatus.ValueType
@@ -25,14 +27,14 @@ class Ending(msgspec.Struct, frozen=True):
     """The reply must stay exactly as its worker left it."""
 
     def last_events(self) -> list[pb.StreamEvent]:
-        completion = pb.Completion(
-            status=self.status, abort_reason=self.abort_reason, stop_reason=self.stop_reason
-        )
-        return [
-            *([pb.StreamEvent(done=pb.Done())] if self.done else []),
-            *([pb.StreamEvent(error=self.error)] if self.error else []),
-            pb.StreamEvent(completion=completion),
-        ]
+        events = [pb.StreamEvent(done=_DONE)] if self.done else []
+        if self.error:
+            events.append(pb.StreamEvent(error=self.error))
+        events.append(pb.StreamEvent())
+        completion = events[-1].completion
+        completion.status, completion.abort_reason = self.status, self.abort_reason
+        completion.stop_reason = self.stop_reason
+        return events
 
 
 def aborted(reason: pb.AbortReason.ValueType) -> Ending:
@@ -72,13 +74,14 @@ async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
         session.append(turn, event)
     if ending.error:
         session.row.error_sequence = session.row.sequence
-    last.completion.usage.MergeFromString(turn.usage or b"")
+    completion = last.completion
+    completion.usage.MergeFromString(turn.usage or b"")
     if turn.start_time:
         seconds = max(0, session.group.now - turn.start_time)
-        last.completion.usage.duration.FromMicroseconds(int(seconds * 1e6))
+        completion.usage.duration.FromMicroseconds(int(seconds * 1e6))
     session.append(turn, last)
     # Only live readers get the text from here. The journal holds it once, in the events.
-    last.completion.text = reply.body
+    completion.text = reply.body
     session.event_bytes += turn.body_bytes
 
     if turn.place is None and not _only_resets(entries):

@@ -34,8 +34,11 @@ class Writer:
         self._pieces: list[str] = []
         self._thinking = False  # What the pieces are.
         self._backlog = 0
+        self._usage = pb.Usage()
+        self._unsaved_usage: bytes | None = None
         self._ending: Ending | None = None
         self._taken = 0
+        self._taken_usage: bytes | None = None
         self._covered = 0  # How many waiters the write in flight will satisfy.
         self._tries = 0
         self._busy = False
@@ -65,9 +68,12 @@ class Writer:
     def add_usage(self, usage: pb.Usage) -> None:
         """Usage comes just before the first token, which must not wait behind its commit."""
         if not (self._closed or self._ending):
-            self._items.append(usage)
-            if not self._busy:
-                asyncio.get_running_loop().call_later(_USAGE_SECONDS, self._send_leftovers)
+            for field, value in usage.ListFields():
+                if (name := field.name) != "duration":
+                    setattr(self._usage, name, getattr(self._usage, name) + value)
+            if not (self._busy or self._unsaved_usage):
+                asyncio.get_running_loop().call_later(_USAGE_SECONDS, self._send_usage)
+            self._unsaved_usage = self._usage.SerializeToString()
 
     def end(self, how: Ending) -> None:
         """End the turn after all that was added. The first ending counts."""
@@ -77,7 +83,7 @@ class Writer:
 
     def flush(self) -> asyncio.Future[None]:
         """Done once all that was added is on disk. Cancelled if the turn ends first."""
-        self._send_leftovers()
+        self._send_usage()
         waiter = asyncio.get_running_loop().create_future()
         if self._closed:
             waiter.cancel()
@@ -105,8 +111,8 @@ class Writer:
             self._busy = True
             self._submit()
 
-    def _send_leftovers(self) -> None:
-        if self._items:
+    def _send_usage(self) -> None:
+        if self._unsaved_usage:
             self._send()
 
     def _submit(self) -> None:
@@ -122,6 +128,7 @@ class Writer:
         self._taken = len(items)
         self._tries += 1
         self._covered = len(self._waiters)
+        turn.usage = self._taken_usage = self._unsaved_usage or turn.usage
         try:
             writing.check(turn, items)
         except RequestError as refusal:
@@ -145,9 +152,11 @@ class Writer:
                 self._tries = 0
                 del self._items[: self._taken]
                 self._backlog = sum(map(len, self._pieces))
+                if self._unsaved_usage is self._taken_usage:
+                    self._unsaved_usage = None
                 if self._position not in session.open:
                     self.close()
-                elif self._items or self._pieces or self._ending:
+                elif self._items or self._pieces or self._unsaved_usage or self._ending:
                     self._release(self._covered)
                     self._submit()
                 else:
@@ -170,7 +179,7 @@ class Writer:
 
 
 def _size(item: Item) -> int:
-    return item.ByteSize() if isinstance(item, pb.StreamEvent | pb.Usage) else len(item.data)
+    return item.ByteSize() if isinstance(item, pb.StreamEvent) else len(item.data)
 
 
 async def _write_what_fits(session: LockedSession, turn: TurnRow, items: list[Item]) -> None:

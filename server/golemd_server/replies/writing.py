@@ -13,7 +13,7 @@ from golemd_server.journal.rows import TurnRow
 from golemd_server.records import Record
 from golemd_server.replies.overflow import Spill
 
-Item = pb.StreamEvent | Record | Spill | pb.Usage
+Item = pb.StreamEvent | Record | Spill
 
 # Merging text as a turn goes keeps the work at its end small, however long it ran.
 _COMPACT_EVERY = 2 * limits.KIB
@@ -43,10 +43,8 @@ async def write(session: LockedSession, turn: TurnRow, items: Sequence[Item]) ->
             session.append(turn, item, _count(turn, item))
         elif isinstance(item, Record):
             session.append_record(turn, item)
-        elif isinstance(item, Spill):
-            await blobs.store(session, item.blob, item.data)
         else:
-            _add_usage(turn, item)
+            await blobs.store(session, item.blob, item.data)
     if session.row.sequence - turn.compacted > _COMPACT_EVERY:
         await session.compact(turn, await session.entries(turn, after=turn.compacted))
 
@@ -93,11 +91,3 @@ def _count_edit(turn: TurnRow, edit: pb.Edit) -> None:
                 f"there is no part {edit.replace_part.index}: the reply has {turn.part_count}",
                 part_count=turn.part_count,
             )
-
-
-def _add_usage(turn: TurnRow, usage: pb.Usage) -> None:
-    total = pb.Usage.FromString(turn.usage or b"")
-    for field, value in usage.ListFields():
-        if field.name != "duration":
-            setattr(total, field.name, getattr(total, field.name) + value)
-    turn.usage = total.SerializeToString()

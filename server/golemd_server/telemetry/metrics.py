@@ -93,7 +93,8 @@ class Metrics:
             self._queue_wait.observe(max(0, row.start_time - row.create_time))
 
     def count_usage(self, tenant: str, usage: pb.Usage) -> None:
-        for kind, count in tokens_of(usage).items():
+        for name, count in tokens_of(usage).items():
+            kind = name.removesuffix("_tokens")
             self._tokens.labels(self._label(tenant), kind).inc(max(0, count))
 
     def _label(self, tenant: str) -> str:

@@ -1,6 +1,7 @@
 """What is reported of a turn that has ended, and its line in the log."""
 
 import logging
+from typing import Final
 
 from golemd import v1 as pb
 from golemd_server.caller import trace_id_of
@@ -9,6 +10,8 @@ from golemd_server.journal.rows import TurnRow, split_path
 from golemd_server.records import Entry
 
 log = logging.getLogger("golemd_server.turns")
+
+_TOKEN_FIELDS: Final = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 class EndedTurn:
@@ -43,15 +46,16 @@ def error_word(code: pb.ErrorCode.ValueType) -> str:
 
 
 def tokens_of(usage: pb.Usage) -> dict[str, int]:
-    """The counts that a provider reported, by kind."""
-    counts = ((field.name, value) for field, value in usage.ListFields())
-    return {name.removesuffix("_tokens"): n for name, n in counts if name.endswith("_tokens")}
+    """The counts that a provider reported, by their fields' names."""
+    return {name: getattr(usage, name) for name in _TOKEN_FIELDS if usage.HasField(name)}
 
 
 def log_turn(turn: EndedTurn) -> None:
     """An error's message stays out, since a provider's may quote the conversation."""
     level = logging.WARNING if turn.went_wrong else logging.INFO
     if log.isEnabledFor(level):
+        # `log.log` would spend longer on finding its caller than on the line.
+        record = logging.LogRecord(log.name, level, "", 0, "turn ended", (), None)
         fields = {
             "tenant": turn.tenant,
             "session_key": turn.session_key,
@@ -60,6 +64,7 @@ def log_turn(turn: EndedTurn) -> None:
             "status": turn.status,
             "reason": turn.reason,
             "seconds": round(turn.end_time - turn.row.create_time, 3),
-            **{f"{kind}_tokens": n for kind, n in tokens_of(turn.completion.usage).items()},
+            **tokens_of(turn.completion.usage),
         }
-        log.log(level, "turn ended", extra=fields)
+        vars(record).update(fields)
+        log.handle(record)

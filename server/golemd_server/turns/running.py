@@ -121,9 +121,7 @@ class RunningTurn:
         self._silence.unseen(Record(kind, data))
 
     def add_usage(self, usage: pb.Usage) -> None:
-        own = pb.Usage()
-        own.CopyFrom(usage)
-        self._writer.add_usage(own)
+        self._writer.add_usage(usage)
 
     async def flush(self) -> None:
         await self._writer.flush()

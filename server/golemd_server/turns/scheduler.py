@@ -176,15 +176,13 @@ class Scheduler:
 
     def _in_order(self, path: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run engine work for a session once its earlier work has cleaned up."""
-        earlier = self._last_task.get(path)
 
-        async def after_earlier() -> None:
-            if earlier:
-                try:
-                    await asyncio.wait([earlier])
-                except asyncio.CancelledError:
-                    await asyncio.wait([earlier])  # What follows this must wait for that too.
-                    raise
+        async def after(earlier: asyncio.Task[None]) -> None:
+            try:
+                await asyncio.wait([earlier])
+            except asyncio.CancelledError:
+                await asyncio.wait([earlier])  # What follows this must wait for that too.
+                raise
             await work
 
         def finished(task: asyncio.Task[None]) -> None:
@@ -195,7 +193,8 @@ class Scheduler:
             if not task.cancelled() and (error := task.exception()):
                 log.error("the engine failed to clean up", exc_info=error)
 
-        task = self._last_task[path] = asyncio.create_task(after_earlier())
+        last = self._last_task.get(path)
+        task = self._last_task[path] = asyncio.create_task(after(last) if last else work)
         self._tasks.add(task)
         task.add_done_callback(finished)
         return task

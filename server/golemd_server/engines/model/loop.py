@@ -131,7 +131,8 @@ class TurnLoop(TurnSink):
         self._stored = await shared.transcripts.take(turn)
         today = date_of(turn.accepted)
         self._began = self._stored.began or today
-        await self._stored.encode(self._shape(), turn.blob)
+        if self._stored.messages:
+            await self._stored.encode(self._shape(), turn.blob)
         shared.transcripts.keep(turn.conversation, self._stored)
         self._transcript = self._stored.copy()
         self._transcript.add_request(turn.request, text, today)
