@@ -5,9 +5,9 @@ from copy import copy
 from dataclasses import replace
 
 from golemd import v1 as pb
-from golemd.messages import ConversationMessage, ErrorMessage
+from golemd.messages import ConversationMessage, ErrorMessage, time_of
 from golemd.persistent_map import PersistentMap
-from golemd.turn_view import TurnView, id_of, time_of
+from golemd.turn_view import TurnView, id_of
 
 
 class Conversation:
@@ -118,7 +118,7 @@ class Conversation:
         changed = type(self)()
         for view in map(self._view, range(self._count)):
             if view.sequence > sequence:
-                changed._put(changed._count, view, *view.messages)
+                changed._put(changed._count, view, *view.ids())
         changed._floor = sequence
         changed._sequence = max(self._sequence, sequence)
         return changed
@@ -136,7 +136,7 @@ class Conversation:
         # The ids of tool calls and errors are made from their reply's.
         for name in (message_id, message_id.rpartition("#")[0]):
             place = self._by_message.get(name)
-            if place is not None and message_id in self._view(place).messages:
+            if place is not None and self._view(place).get(message_id):
                 return place
         return None
 
@@ -168,17 +168,18 @@ class _Messages(Mapping[str, ConversationMessage]):
 
     def __getitem__(self, message_id: str) -> ConversationMessage:
         place = self._conversation._place_of(message_id)
-        if place is None:
+        message = None if place is None else self._conversation._view(place).get(message_id)
+        if message is None:
             raise KeyError(message_id)
-        return self._conversation._view(place).messages[message_id]
+        return message
 
     def __iter__(self) -> Iterator[str]:
         for place in self._places:
-            yield from self._conversation._view(place).messages
+            yield from self._conversation._view(place).ids()
 
     def __reversed__(self) -> Iterator[str]:
         for place in reversed(self._places):
-            yield from reversed(self._conversation._view(place).messages)
+            yield from self._conversation._view(place).ids(-1)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -3,9 +3,10 @@
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from golemd import v1 as pb
+from golemd.lazy_reply import LazyReply
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,23 +31,48 @@ class UserMessage(_Message):
     document_names: tuple[str, ...] = ()
 
 
+class DeferredReply(NamedTuple):
+    brief: pb.Message
+    """Has the reply's state, body and thinking, but may lack its other parts."""
+    whole: LazyReply
+
+
+class _ReplyField:
+    """A field that reads as a `pb.Message`. Making one copies every part, so that is put off."""
+
+    def __get__(self, bot: "BotMessage | None", _: type) -> pb.Message:
+        if bot is None:
+            raise AttributeError("the field has no default")
+        return bot._reply.whole.message()
+
+    def __set__(self, bot: "BotMessage", reply: pb.Message | DeferredReply) -> None:
+        if isinstance(reply, pb.Message):
+            reply = DeferredReply(reply, LazyReply(reply))
+        vars(bot)["message"] = reply
+
+
 @dataclass(frozen=True, kw_only=True)
 class BotMessage(_Message):
     """A reply. One whose turn is queued is typing and empty."""
 
     type: Literal["bot"] = "bot"
-    message: pb.Message
-    """The reply so far, with its state, parts and stop reason."""
+    message: _ReplyField = _ReplyField()
+    """The reply so far, as a `pb.Message` with its state, parts and stop reason."""
     raw: pb.StreamEvent | None = None
     """The last event that was applied to it."""
 
     @property
+    def _reply(self) -> DeferredReply:
+        reply: DeferredReply = vars(self)["message"]
+        return reply
+
+    @property
     def text(self) -> str:
-        return self.message.body
+        return self._reply.brief.body
 
     @property
     def is_typing(self) -> bool:
-        return self.message.state == pb.MESSAGE_STATE_STREAMING
+        return self._reply.brief.state == pb.MESSAGE_STATE_STREAMING
 
     @property
     def typing_text(self) -> str | None:
@@ -54,7 +80,7 @@ class BotMessage(_Message):
 
     @property
     def thinking(self) -> str:
-        return "".join(part.thinking.content for part in self.message.parts)
+        return "".join(part.thinking.content for part in self._reply.brief.parts)
 
     @property
     def event_type(self) -> str | None:
@@ -108,3 +134,7 @@ class ErrorMessage(_Message):
 
 
 ConversationMessage = UserMessage | BotMessage | ToolCallMessage | ErrorMessage
+
+
+def time_of(stored: pb.Message | pb.StreamEvent) -> datetime:
+    return stored.create_time.ToDatetime(UTC)

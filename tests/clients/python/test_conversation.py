@@ -1,4 +1,6 @@
 import json
+import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,9 +8,9 @@ from google.protobuf.json_format import ParseDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from golemd import Conversation, ErrorMessage, UserMessage
+from golemd import BotMessage, Conversation, ErrorMessage, UserMessage
 from golemd import v1 as pb
-from golemd.fold import Fold
+from golemd.fold import Fold, fold_reply
 
 CASES = json.loads((Path(__file__).parents[3] / "clients/conversation-cases.json").read_bytes())
 
@@ -134,25 +136,85 @@ def test_a_reply_of_many_unread_pieces_folds_without_recursion():
     assert conversation.messages["r0"].text == "x" * 20_000
 
 
-def test_reading_after_each_event_redoes_nothing_and_changes_no_earlier_conversation(monkeypatch):
-    def part(sequence, **kind):
-        return pb.StreamEvent(sequence=sequence, turn_id="t0", edit={"add_part": kind})
+def part(sequence, **kind):
+    return pb.StreamEvent(sequence=sequence, turn_id="t0", edit={"add_part": kind})
 
+
+def test_reading_after_each_event_redoes_nothing_and_changes_no_earlier_conversation(monkeypatch):
+    events = [text("a", 2), part(3, tool_call={"id": "c"}), text("b", 4), part(5, custom={})]
+    events += [part(6, tool_call={"id": "d"}), part(7, tool_result={"tool_call_id": "c"})]
+    conversation = Conversation().on_message(accepted(0, 1))
+    assert conversation.messages["r0"].is_typing
     applied, apply = [], Fold.apply
     monkeypatch.setattr(Fold, "apply", lambda *both: applied.append(both[1]) or apply(*both))
-    events = [accepted(0, 1), part(2, tool_call={"id": "c"}), text("a", 3), part(4, custom={})]
-    events.append(part(5, tool_result={"tool_call_id": "c"}))
-    conversation, steps, calls = Conversation().on_message(events[0]), [], []
-    for event in events[1:]:
+    steps, shown = [], []
+    for event in events:
         steps.append(conversation := conversation.on_message(event))
-        calls.append(conversation.messages["r0#0"])
+        shown.append(dict(conversation.messages))
 
-    assert applied == events
-    assert calls[0] is calls[1] is calls[2]
-    assert [call.is_complete for call in calls] == [False, False, False, True]
-    assert [len(step.messages["r0"].message.parts) for step in steps] == [1, 1, 2, 3]
-    branch = steps[1].on_message(text("b", 4)).messages["r0"]
-    assert (branch.text, len(branch.message.parts)) == ("ab", 1)
+    assert [each["r0"].text for each in shown] == ["a", "a", "ab", "ab", "ab", "ab"]
+    assert shown[1]["r0#0"] is shown[4]["r0#0"]
+    assert shown[4]["r0#1"] is shown[5]["r0#1"]
+    assert [each["r0#0"].is_complete for each in shown[4:]] == [False, True]
+    assert applied == [events[0], events[2]], "no part is folded until `message` is read"
+    applied.clear()
+    assert [len(each["r0"].message.parts) for each in shown] == [0, 1, 1, 2, 3, 4]
+    assert [event for event in applied if not event.HasField("message")] == events[1:]
+    branch = steps[2].on_message(text("c", 5)).messages["r0"]
+    assert (branch.text, len(branch.message.parts)) == ("abc", 1)
+
+
+CALL_IDS = st.sampled_from("ab")
+RESULTS = st.builds(pb.ToolResult, tool_call_id=CALL_IDS, content=st.sampled_from("xy"))
+THOUGHTS = st.builds(pb.Thinking, content=st.sampled_from("xy"))
+PARTS = st.one_of(
+    st.builds(pb.Part, tool_call=st.builds(pb.ToolCall, id=CALL_IDS)),
+    st.builds(pb.Part, tool_result=RESULTS),
+    st.builds(pb.Part, thinking=THOUGHTS),
+    st.just(pb.Part(custom={})),
+)
+CHANGES = st.one_of(
+    st.just({"text": {"content": "é"}}),
+    st.fixed_dictionaries({"thinking": THOUGHTS}),
+    st.builds(lambda pending: {"tool_call": {"pending": pending}}, st.booleans()),
+    st.fixed_dictionaries({"tool_result": RESULTS}),
+    st.builds(lambda name: {"tool_answer": {"tool_call_id": name}}, CALL_IDS),
+    st.builds(lambda part: {"edit": {"add_part": part}}, PARTS),
+    st.builds(lambda part: {"edit": {"replace_part": {"part": part}}}, PARTS),
+    st.sampled_from([{"edit": {"set_body": "b"}}, {"error": {"message": "e"}}]),
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.tuples(CHANGES, st.booleans()), min_size=5, max_size=25))
+def test_a_reply_read_as_it_grows_shows_what_its_stored_form_does(changes):
+    events, names = [accepted(0, 1), part(2, custom={})], iter("ab" + "".join(map(str, range(25))))
+    conversation = Conversation().on_message(events[0]).on_message(events[1])
+    for change, is_read in [*changes, ({"completion": {}}, True)]:
+        events.append(event := pb.StreamEvent(sequence=3 * len(events), turn_id="t0", **change))
+        if event.HasField("tool_call"):
+            event.tool_call.id = next(names)
+        conversation = conversation.on_message(event)
+        if is_read:
+            history = pb.GetHistoryResponse(messages=[fold_reply(events)])
+            stored = list(Conversation.from_history(history).messages.values())
+            bot, *others = list(conversation.messages.values())[1:]
+            expected = BotMessage(id="r0", message=stored[0].message)
+            assert (bot.text, bot.thinking) == (expected.text, expected.thinking)
+            assert [replace(bot, raw=None), *others] == stored
+            assert list(reversed(conversation.messages)) == list(conversation.messages)[::-1]
+
+
+def test_a_bot_message_is_a_plain_value_however_much_of_it_is_unread():
+    conversation = Conversation().on_message(accepted(0, 1))
+    assert conversation.messages["r0"].is_typing
+    for sequence in range(2, 2002):
+        conversation = conversation.on_message(part(sequence, custom={}))
+    bot = conversation.messages["r0"]
+
+    assert len(pickle.loads(pickle.dumps(bot)).message.parts) == 2000
+    assert replace(bot, message=pb.Message(body="other")).text == "other"
+    assert replace(bot, message=pb.Message()) != bot
 
 
 def test_a_pushed_message_can_stand_in_for_one_of_a_turn():
