@@ -2,6 +2,7 @@
 
 import { create } from "@bufbuild/protobuf";
 import { Backoff } from "./backoff.js";
+import { Breaks } from "./breaks.js";
 import { type ChatOptions, newRequestId } from "./chat-options.js";
 import type { Client } from "./client.js";
 import { Conversation } from "./conversation.js";
@@ -45,6 +46,7 @@ const SESSION = "";
 export class Channel {
   readonly #options: ChannelOptions;
   readonly #scopes = new Scopes();
+  readonly #breaks = new Breaks();
   readonly #following = new Set<string>();
   /** Turns that the server refused to show, which must not keep the channel busy. */
   readonly #lost = new Set<string>();
@@ -135,6 +137,7 @@ export class Channel {
         if (event.event.case === "reset") this.#show(message);
         if (event.event.case === "completion") completion = event.event.value;
         this.#publish();
+        if (this.#breaks.isDue()) await this.#breaks.take();
       }
       return create(pb.CompletionSchema, completion);
     } finally {
@@ -196,6 +199,7 @@ export class Channel {
         for await (const event of this.#eventsOf(turnId, afterSequence, signal)) {
           this.#apply(event);
           this.#publish();
+          if (this.#breaks.isDue()) await this.#breaks.take();
         }
         return;
       } catch (error) {

@@ -8,6 +8,7 @@ import {
   EMPTY_VIEW,
   idOf,
   isOpen,
+  messageOf,
   messagesOf,
   type TurnView,
   timeOf,
@@ -76,7 +77,7 @@ export class Conversation {
     if (!this.#messages) {
       const messages = new Map<string, ConversationMessage>();
       for (const view of this.#state.views) {
-        for (const [id, message] of messagesOf(view)) messages.set(id, message);
+        for (const message of messagesOf(view)) messages.set(message.id, message);
       }
       this.#messages = messages;
     }
@@ -84,7 +85,7 @@ export class Conversation {
   }
 
   get(id: string): ConversationMessage | undefined {
-    return messagesOf(viewAt(this.#state, placeOf(this.#state, id))).get(id);
+    return messageOf(viewAt(this.#state, placeOf(this.#state, id)), id);
   }
 
   /** The id of each unfinished turn, with the sequence to watch it from. */
@@ -148,11 +149,20 @@ function refuse(state: State, error: pb.Error, time: Date): State {
 function reset(state: State, floor: bigint): State {
   return state.views
     .filter((view) => view.sequence > floor)
-    .reduce((kept: State, view) => put(kept, undefined, view, [...messagesOf(view).keys()]), {
-      ...EMPTY,
-      floor,
-      sequence: later(state.sequence, floor),
-    });
+    .reduce(
+      (kept: State, view) =>
+        put(
+          kept,
+          undefined,
+          view,
+          messagesOf(view).map(({ id }) => id),
+        ),
+      {
+        ...EMPTY,
+        floor,
+        sequence: later(state.sequence, floor),
+      },
+    );
 }
 
 function push(state: State, message: ConversationMessage): State {
@@ -181,7 +191,7 @@ function placeOf(state: State, id: string): number | undefined {
   // The ids of tool calls and errors are made from their reply's.
   return [id, id.slice(0, id.lastIndexOf("#"))]
     .map((name) => state.byMessage.get(name))
-    .find((place) => messagesOf(viewAt(state, place)).has(id));
+    .find((place) => messageOf(viewAt(state, place), id));
 }
 
 function later(one: bigint, other: bigint): bigint {

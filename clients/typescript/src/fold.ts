@@ -1,6 +1,7 @@
 /** Folds a turn's events into the reply that people see, as the server does for its history. */
 
 import { create } from "@bufbuild/protobuf";
+import { indexAfter, indexOf, type PartIndex } from "./part-index.js";
 import * as pb from "./pb.js";
 import { characterStart, toUtf8 } from "./utf8.js";
 
@@ -11,10 +12,12 @@ const STATES: Partial<Record<pb.CompletionStatus, pb.MessageState>> = {
   [pb.CompletionStatus.ABORTED]: pb.MessageState.CANCELLED,
 };
 
-/** A reply, with its body's length in UTF-8 bytes so that no event has to count the body. */
+/** A reply, with what saves each event from counting its body and walking its parts. */
 export interface Reply {
   readonly message: pb.Message;
+  /** The body's length in UTF-8. */
   readonly bodyBytes: number;
+  readonly index: PartIndex;
 }
 
 export const NEW_REPLY = replyOf(
@@ -26,18 +29,18 @@ export const NEW_REPLY = replyOf(
 );
 
 export function replyOf(message: pb.Message): Reply {
-  return { message, bodyBytes: toUtf8(message.body).length };
+  return { message, bodyBytes: toUtf8(message.body).length, index: indexOf(message.parts) };
 }
 
 /** The reply after its turn's next event. The given one stays as it is. */
 export function fold(reply: Reply, next: pb.StreamEvent): Reply {
   const { event, sequence } = next;
   const message = { ...reply.message, ...changes(reply, next), sequence };
-  if (event.case === "text") {
-    return { message, bodyBytes: reply.bodyBytes + toUtf8(event.value.content).length };
-  }
-  const sameBody = message.body === reply.message.body;
-  return sameBody ? { message, bodyBytes: reply.bodyBytes } : replyOf(message);
+  let { bodyBytes } = reply;
+  if (event.case === "text") bodyBytes += toUtf8(event.value.content).length;
+  else if (message.body !== reply.message.body) bodyBytes = toUtf8(message.body).length;
+  const index = indexAfter(reply.index, next, reply.message.parts, message.parts);
+  return { message, bodyBytes, index };
 }
 
 function changes(reply: Reply, { event, turnId, createTime }: pb.StreamEvent): Partial<pb.Message> {
@@ -57,7 +60,10 @@ function changes(reply: Reply, { event, turnId, createTime }: pb.StreamEvent): P
       return { parts: withPart(reply, create(pb.PartSchema, { kind: event })) };
     case "toolResult": {
       const added = withPart(reply, create(pb.PartSchema, { kind: event }));
-      return { parts: settled(added, (call) => call.id === event.value.toolCallId) };
+      const id = event.value.toolCallId;
+      return {
+        parts: reply.index.asked.has(id) ? settled(added, (call) => call.id === id) : added,
+      };
     }
     case "toolAnswer":
       return { parts: settled(parts, (call) => call.id === event.value.toolCallId) };

@@ -3,7 +3,7 @@
 import { timestampDate } from "@bufbuild/protobuf/wkt";
 import { Map as PersistentMap } from "immutable";
 import { fold, NEW_REPLY, type Reply, replyOf } from "./fold.js";
-import type { ConversationMessage, UserMessage } from "./messages.js";
+import type { ConversationMessage, ToolCallMessage, UserMessage } from "./messages.js";
 import * as pb from "./pb.js";
 import { lastBytes } from "./utf8.js";
 
@@ -19,9 +19,11 @@ export interface TurnView {
   readonly times: PersistentMap<string | null, Date>;
   /** Stand in for messages of the same id until the turn's next event. */
   readonly pushed?: readonly ConversationMessage[];
+  /** Filled in when read. An unchanged turn so keeps its objects, and a UI can skip them. */
+  readonly built: { byId?: Map<string, ConversationMessage>; all?: ConversationMessage[] };
 }
 
-export const EMPTY_VIEW: TurnView = { turnId: "", sequence: 0n, times: PersistentMap() };
+export const EMPTY_VIEW: TurnView = { turnId: "", sequence: 0n, times: PersistentMap(), built: {} };
 
 export function isOpen(view: TurnView): boolean {
   return view.reply?.message.state === pb.MessageState.STREAMING;
@@ -38,15 +40,16 @@ export function timeOf({ createTime }: pb.Message | pb.StreamEvent): Date {
 
 export function withStored(view: TurnView, message: pb.Message): TurnView {
   const sequence = message.sequence > view.sequence ? message.sequence : view.sequence;
-  const stored = { ...view, turnId: message.turnId, sequence };
+  const stored = { ...view, turnId: message.turnId, sequence, built: {} };
   return message.role === pb.Role.USER
     ? { ...stored, first: userMessage(message, view.first) }
     : { ...stored, reply: replyOf(message) };
 }
 
 export function withPushed(view: TurnView, message: ConversationMessage): TurnView {
-  if (view === EMPTY_VIEW || view.first?.id === message.id) return { ...view, first: message };
-  return { ...view, pushed: [...(view.pushed ?? []), message] };
+  const isFirst = view === EMPTY_VIEW || view.first?.id === message.id;
+  const change = isFirst ? { first: message } : { pushed: [...(view.pushed ?? []), message] };
+  return { ...view, ...change, built: {} };
 }
 
 /** Applies the part of an event that lies past the view's sequence. */
@@ -65,75 +68,93 @@ export function withEvent(view: TurnView, next: pb.StreamEvent): TurnView {
     times = times.set(null, timeOf(next));
   }
   const reply = fold(view.reply ?? NEW_REPLY, unseen);
-  return { first, reply, turnId, sequence, lastEvent: next, times };
+  return { first, reply, turnId, sequence, lastEvent: next, times, built: {} };
 }
-
-// Built when first read. An unchanged turn so keeps its objects, and a UI can skip them.
-const shown = new WeakMap<TurnView, ReadonlyMap<string, ConversationMessage>>();
 
 /** The user's message, the reply, its tool calls and its error, in that order. */
-export function messagesOf(view: TurnView): ReadonlyMap<string, ConversationMessage> {
-  let messages = shown.get(view);
-  if (!messages) {
-    const all = [...(view.first ? [view.first] : []), ...ofReply(view), ...(view.pushed ?? [])];
-    messages = new Map(all.map((message) => [message.id, message]));
-    shown.set(view, messages);
+export function messagesOf(view: TurnView): ConversationMessage[] {
+  if (view.built.all) return view.built.all;
+  const ids = view.first ? [view.first.id] : [];
+  if (view.reply) {
+    const { message, index } = view.reply;
+    ids.push(message.id);
+    for (let callSeq = 0; callSeq < index.calls.size; callSeq++) {
+      ids.push(`${message.id}#${callSeq}`);
+    }
+    ids.push(`${message.id}#error`);
   }
-  return messages;
+  view.built.all = ids.flatMap((id) => messageOf(view, id) ?? []);
+  return view.built.all;
 }
 
-function* ofReply(view: TurnView): Generator<ConversationMessage> {
-  if (!view.reply) return;
-  const { message } = view.reply;
-  const time = timeOf(message);
-  const origin = { traceId: message.traceId, turnId: view.turnId };
-  const isTyping = isOpen(view);
-  const calls: pb.ToolCall[] = [];
-  const results = new Map<string, pb.ToolResult>();
-  let thinking = "";
-  for (const { kind } of message.parts) {
-    if (kind.case === "thinking") thinking += kind.value.content;
-    if (kind.case === "toolCall") calls.push(kind.value);
-    if (kind.case === "toolResult") results.set(kind.value.toolCallId, kind.value);
-  }
-  yield {
-    type: "bot",
-    id: message.id,
-    time,
-    ...origin,
-    message,
-    text: message.body,
-    isTyping,
-    typingText: isTyping ? message.body : null,
-    thinking,
-    raw: view.lastEvent,
-    eventType: view.lastEvent?.event.case,
-  };
-  for (const [callSeq, call] of calls.entries()) {
-    const result = results.get(call.id);
-    const isComplete = result !== undefined || !isTyping;
-    yield {
-      type: "tool-call",
-      id: `${message.id}#${callSeq}`,
-      time: view.times.get(call.id, time),
+/** Builds no other message of the turn than this one. */
+export function messageOf(view: TurnView, id: string): ConversationMessage | undefined {
+  const given = view.pushed?.findLast((message) => message.id === id);
+  if (given) return given;
+  if (view.first?.id === id) return view.first;
+  if (!view.reply) return undefined;
+  view.built.byId ??= new Map();
+  const message = view.built.byId.get(id) ?? ofReply(view, view.reply, id);
+  if (message) view.built.byId.set(id, message);
+  return message;
+}
+
+function ofReply(view: TurnView, reply: Reply, id: string): ConversationMessage | undefined {
+  const { message } = reply;
+  const origin = { id, traceId: message.traceId, turnId: view.turnId };
+  if (id === message.id) {
+    const isTyping = isOpen(view);
+    return {
+      type: "bot",
+      time: timeOf(message),
       ...origin,
-      call,
-      callSeq,
-      toolName: call.name,
-      toolsetName: call.toolset,
-      get parameter() {
-        return parameterOf(call);
-      },
-      result,
-      isComplete,
-      isPending: call.pending && !isComplete,
-      eventType: result ? "toolResult" : "toolCall",
+      message,
+      text: message.body,
+      isTyping,
+      typingText: isTyping ? message.body : null,
+      thinking: reply.index.thinking,
+      raw: view.lastEvent,
+      eventType: view.lastEvent?.event.case,
     };
   }
-  if (message.error) {
-    const { id, error } = message;
-    yield { type: "error", id: `${id}#error`, time: view.times.get(null, time), ...origin, error };
+  if (id === `${message.id}#error`) {
+    const { error } = message;
+    return (
+      error && { type: "error", time: view.times.get(null, timeOf(message)), ...origin, error }
+    );
   }
+  const callSeq = Number.parseInt(id.slice(message.id.length + 1), 10);
+  return callSeq >= 0 && id === `${message.id}#${callSeq}`
+    ? toolCall(view, reply, callSeq)
+    : undefined;
+}
+
+function toolCall(view: TurnView, reply: Reply, callSeq: number): ToolCallMessage | undefined {
+  const { message, index } = reply;
+  const asking = message.parts[index.calls.get(callSeq, message.parts.length)]?.kind;
+  if (asking?.case !== "toolCall") return undefined;
+  const call = asking.value;
+  const answer = message.parts[index.results.get(call.id, message.parts.length)]?.kind;
+  const result = answer?.case === "toolResult" ? answer.value : undefined;
+  const isComplete = result !== undefined || !isOpen(view);
+  return {
+    type: "tool-call",
+    id: `${message.id}#${callSeq}`,
+    time: view.times.get(call.id) ?? timeOf(message),
+    traceId: message.traceId,
+    turnId: view.turnId,
+    call,
+    callSeq,
+    toolName: call.name,
+    toolsetName: call.toolset,
+    get parameter() {
+      return parameterOf(call);
+    },
+    result,
+    isComplete,
+    isPending: call.pending && !isComplete,
+    eventType: result ? "toolResult" : "toolCall",
+  };
 }
 
 function parameterOf(call: pb.ToolCall): unknown {

@@ -5,9 +5,11 @@ import { EventEmitter, once } from "node:events";
 import { connect as connectSocket, createServer, type Socket } from "node:net";
 import { type TestContext, test } from "node:test";
 import { create } from "@bufbuild/protobuf";
+import { createRouterTransport } from "@connectrpc/connect";
 import {
   Channel,
   type ChannelState,
+  Client,
   ClosedError,
   Conversation,
   connect,
@@ -192,6 +194,33 @@ test("a turn that the server does not know stops keeping the channel busy", asyn
   await Channel.create(client, key, { observer, conversation: Conversation.fromHistory(history) });
   await until((state) => !state.isConnecting && state.error?.reason === "NOT_FOUND");
 });
+
+for (const way of ["sends", "watches"]) {
+  test(`other tasks run while a channel ${way} and its events come all at once`, async (t) => {
+    async function* burst() {
+      const value = { message: { id: "u" }, replyId: "r" };
+      const step = { case: "text", value: { content: "x" } } as const;
+      yield { sequence: 1n, turnId: "t", event: { case: "accepted", value } as const };
+      for (let sequence = 2n; sequence < 1000n; sequence++) {
+        yield { sequence, turnId: "t", event: step };
+      }
+      yield { sequence: 1000n, turnId: "t", event: { case: "completion", value: {} } as const };
+    }
+    const transport = createRouterTransport(({ service }) =>
+      service(pb.AssistantService, { chat: burst, watch: burst }),
+    );
+    const { key, observer, states, until, shows } = open(t);
+    const options = { observer, conversation: new Conversation(), live: way === "watches" };
+    const channel = await Channel.create(new Client(transport), key, options);
+    t.after(() => channel.close());
+    if (way === "sends") channel.sendMessage("go").catch(() => {});
+
+    await until(({ conversation }) => conversation.get("r"));
+    await new Promise(setImmediate);
+    assert.ok(states.length < 1000);
+    await shows(`bot ${"x".repeat(998)}`);
+  });
+}
 
 test("a live channel reports an outage, and that it is over", async (t) => {
   const sockets: Socket[] = [];

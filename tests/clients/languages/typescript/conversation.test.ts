@@ -107,6 +107,37 @@ test("a long conversation keeps its order, and the objects of turns that did not
   assert.equal(after.get("r1#0"), undefined);
 });
 
+test("a reply read as it grows shows what its stored form does", () => {
+  const call = (id: string, pending = false) => ({ toolCall: { id, pending } });
+  const result = (toolCallId: string, content = "") => ({ toolResult: { toolCallId, content } });
+  const add = (addPart: JsonObject) => ({ edit: { addPart } });
+  const put = (index: number, part: JsonObject) => ({ edit: { replacePart: { index, part } } });
+  const thought = (content: string) => ({ thinking: { content } });
+  const changes: JsonObject[] = [
+    ...[thought("a"), thought("b"), add(result("y")), call("x", true), add(call("y"))],
+    ...[add({ custom: {} }), add(thought("c")), result("x"), add(result("x", "again"))],
+    ...[put(0, thought("d")), put(1, result("x")), put(4, call("z")), put(3, call("x"))],
+    ...[put(2, { custom: {} }), put(7, result("z")), { edit: { clearParts: true } }, call("x")],
+  ];
+  const shown = ({ messages }: Conversation) =>
+    [...messages.values()].flatMap((each): unknown[] => {
+      if (each.type === "bot") return [each.thinking];
+      return each.type === "tool-call" ? [[each.id, each.call, each.result]] : [];
+    });
+
+  let conversation = new Conversation().onMessage(accepted(0));
+  for (const [number, change] of changes.entries()) {
+    const event = { sequence: number + 2, turnId: "t0", ...change };
+    conversation = conversation.onMessage(fromJson(pb.StreamEventSchema, event));
+    const reply = conversation.get("r0");
+    assert.ok(reply?.type === "bot");
+    const history = create(pb.GetHistoryResponseSchema, { messages: [reply.message] });
+    assert.deepEqual(shown(conversation), shown(Conversation.fromHistory(history)));
+  }
+  const found = ["0", "1", "-1", "00", ""].filter((end) => conversation.get(`r0#${end}`));
+  assert.deepEqual(found, ["0"]);
+});
+
 test("a pushed message can stand in for one of a turn", () => {
   const time = new Date();
   const note = { type: "error", id: "r0", time, error: create(pb.ErrorSchema) } as const;
