@@ -18,6 +18,17 @@ HOSTILE = """\
 ![secret](URL/b) [click](javascript:window.ran=1) [data](data:text/html,x) [here](#session=x)
 """
 HOLDS_A_SLOT = "navigator.locks.query().then(({ held }) => held.length > 0)"
+# How many parts a reply has gained at each change of the page.
+COUNT_GAINS = """
+window.gains = [];
+let had = 0;
+new MutationObserver(() => {
+  const has = document.querySelectorAll(".reply details").length;
+  gains.push(has - had);
+  had = has;
+}).observe(document, { childList: true, subtree: true });
+"""
+COPY = "node => { getSelection().selectAllChildren(node); return getSelection().toString() }"
 # Headless Chromium never hides a tab.
 SET_HIDDEN = """(value) => {
   Object.defineProperty(document, "hidden", { value, configurable: true });
@@ -71,6 +82,41 @@ async def test_markdown_drawn_piece_by_piece_ends_as_if_drawn_whole(serve_web, t
         await loading.page.reload()
         assert await following.texts.inner_html() == await loading.texts.inner_html()
         gate.set()
+
+
+async def test_a_reply_of_many_parts_is_drawn_a_little_at_a_time_to_its_end(serve_web, tabs):
+    words = [f"é🙂{number}" for number in range(600)]
+
+    async def write(turn):
+        for word in words:
+            turn.text(word)
+            turn.thinking(f"about {word}")
+
+    server = await serve_web(ScriptedEngine([write, "The end"]))
+    await tabs.context.add_init_script(COUNT_GAINS)
+    tab = await tabs.open(server.url)
+    await tab.send("Hello")
+    await expect(tab.spoken).to_contain_text("test: é🙂0")
+    expected = "".join(f"{word}Thinkingabout {word}" for word in words)
+    for _ in "streamed", "loaded":
+        reply = tab.messages.locator(".reply[aria-busy=false]")
+        assert await reply.text_content() == f"test{expected}The end"
+        await expect(tab.texts.last).to_be_in_viewport()
+        assert max(await tab.page.evaluate("gains")) < 100
+        await tab.page.reload()
+
+
+@pytest.mark.parametrize("word", ["語😀é ", "日本語", "Go on. ", "a **b** c ", "line\n"])
+async def test_a_very_long_paragraph_is_drawn_in_boxes_and_copied_whole(serve_web, tabs, word):
+    text = word * (30_000 // len(word)) + "end"
+    server = await serve_web(ScriptedEngine(text))
+    tab = await tabs.open(server.url)
+    await tab.send("Hello")
+    await expect(tab.spoken).to_contain_text("test: ")
+    paragraph = tab.texts.locator("p")
+    assert await paragraph.evaluate(COPY) == text.replace("**", "")
+    lengths = list(map(len, await paragraph.locator(".run").all_text_contents()))
+    assert max(lengths) < 5000
 
 
 async def test_more_tabs_than_connections_all_follow_and_can_still_stop(serve_web, tabs):

@@ -6,13 +6,21 @@ import { endingOf } from "./reply.js";
 
 const SPOKEN_CHARACTERS = 2000;
 
-export function Announcer({ messages, name }: { messages: ConversationMessage[]; name: string }) {
+export function Announcer(props: {
+  messages: ConversationMessage[];
+  name: string;
+  /** The replies that are not yet whole on the page, by id. */
+  undrawn: ReadonlyMap<string, unknown>;
+}) {
+  const { messages, name, undrawn } = props;
   const replies = messages.filter((message) => message.type === "bot");
   const reply = replies.find(({ isTyping }) => isTyping) ?? replies.at(-1);
   // A reply that had ended before the page opened is no news.
   const [old] = useState(reply?.isTyping ? undefined : reply?.id);
   let news = "";
-  if (reply?.isTyping) {
+  if (reply && reply.id !== old && undrawn.has(reply.id)) {
+    news = `${name} is replying.`;
+  } else if (reply?.isTyping) {
     const calls = reply.message.parts.map(({ kind }) =>
       kind.case === "toolCall" ? kind.value : undefined,
     );

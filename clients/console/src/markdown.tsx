@@ -4,6 +4,7 @@ import MarkdownIt, { type Env, type Token } from "markdown-it";
 import { type ComponentChild, h } from "preact";
 import { memo } from "preact/compat";
 import { useRef } from "preact/hooks";
+import { inRuns } from "./runs.js";
 
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true });
 // Emphasis can nest without end, and drawing recurses.
@@ -72,7 +73,7 @@ function elements(tokens: Token[]): ComponentChild[] {
 function leaf(token: Token): ComponentChild {
   switch (token.type) {
     case "inline":
-      return elements(token.children ?? []);
+      return inRuns(elements(token.children ?? []));
     case "fence":
     case "code_block":
       return (

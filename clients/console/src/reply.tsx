@@ -1,46 +1,41 @@
 /** A reply: its text, with each part at the place where it was added. */
 
 import { type BotMessage, pb } from "golemd/browser";
-import type { ComponentChild } from "preact";
 import { memo } from "preact/compat";
 import { Attachment } from "./attachment.js";
 import { Markdown } from "./markdown.js";
+import { startOf } from "./progress.js";
 import { Content, indented, ToolCall } from "./tool-call.js";
 
-const encoder = new TextEncoder();
+const GROUP_SIZE = 50;
+
 const decoder = new TextDecoder();
 
-export function Reply({ reply, name }: { reply: BotMessage; name: string }) {
+/** A part, if any, and the text before it. */
+interface Piece {
+  text: string;
+  part?: pb.Part;
+  /** These two are for a tool call only, so that no other part is drawn again for them. */
+  result?: pb.ToolResult | undefined;
+  isRunning?: boolean;
+}
+
+/** `limit` is set while only the start is to be drawn. */
+export function Reply(props: { reply: BotMessage; name: string; limit: number | undefined }) {
+  const { reply, name, limit } = props;
   const { message, isTyping } = reply;
-  const results = new Map<string, pb.ToolResult>();
-  for (const { kind } of message.parts) {
-    if (kind.case === "toolResult") results.set(kind.value.toolCallId, kind.value);
-  }
-
-  // Offsets count UTF-8 bytes.
-  const body = encoder.encode(message.body);
-  const pieces: ComponentChild[] = [];
-  let shown = 0;
-  const addText = (end: number) => {
-    if (end <= shown) return;
-    pieces.push(<Markdown key={`at ${shown}`} text={decoder.decode(body.subarray(shown, end))} />);
-    shown = end;
-  };
-  for (const [index, part] of message.parts.entries()) {
-    if (part.kind.case === "toolResult") continue;
-    addText(part.bodyOffset);
-    const { kind } = part;
-    const call = kind.case === "toolCall" && { result: results.get(kind.value.id), isTyping };
-    pieces.push(<Part key={index} part={part} turnId={message.turnId} {...call} />);
-  }
-  addText(body.length);
-
+  const pieces = piecesOf(reply, limit ?? Number.POSITIVE_INFINITY);
+  const groups = Array.from({ length: Math.ceil(pieces.length / GROUP_SIZE) }, (_, index) =>
+    pieces.slice(index * GROUP_SIZE, (index + 1) * GROUP_SIZE),
+  );
   const note = isTyping ? activityOf(reply.raw) : endingOf(message);
   const asks = message.parts.some(({ kind }) => kind.case === "toolCall" && kind.value.pending);
   return (
-    <article class="reply" aria-busy={isTyping && !asks}>
+    <article class="reply" aria-busy={limit !== undefined || (isTyping && !asks)}>
       <h2>{name}</h2>
-      {pieces}
+      {groups.map((group, index) => (
+        <Group key={index} pieces={group} turnId={message.turnId} />
+      ))}
       {message.payloadJson && <Content label="Payload" text={indented(message.payloadJson)} />}
       {message.blobIds.map((id) => (
         <Attachment key={id} blobId={id} />
@@ -51,15 +46,56 @@ export function Reply({ reply, name }: { reply: BotMessage; name: string }) {
   );
 }
 
-interface PartProps {
-  part: pb.Part;
-  turnId: string;
-  /** These two are for a tool call only, so that no other part is drawn again for them. */
-  result?: pb.ToolResult | undefined;
-  isTyping?: boolean;
+function piecesOf({ message, isTyping }: BotMessage, limit: number): Piece[] {
+  const results = new Map<string, pb.ToolResult>();
+  for (const { kind } of message.parts) {
+    if (kind.case === "toolResult") results.set(kind.value.toolCallId, kind.value);
+  }
+  const [body, parts] = startOf(message, limit);
+  const pieces: Piece[] = [];
+  let shown = 0;
+  const textUpTo = (end: number) => {
+    const text = end > shown ? decoder.decode(body.subarray(shown, end)) : "";
+    shown = Math.max(shown, end);
+    return text;
+  };
+  for (const part of parts) {
+    const { kind } = part;
+    if (kind.case === "toolResult") continue;
+    const piece: Piece = { text: textUpTo(part.bodyOffset), part };
+    if (kind.case === "toolCall") {
+      piece.result = results.get(kind.value.id);
+      piece.isRunning = isTyping && !piece.result;
+    }
+    pieces.push(piece);
+  }
+  const text = textUpTo(body.length);
+  return text ? [...pieces, { text }] : pieces;
 }
 
-const Part = memo(({ part, turnId, result, isTyping = false }: PartProps) => {
+/** Neither Preact nor the browser's layout looks inside a group that has not changed. */
+const Group = memo(
+  ({ pieces, turnId }: { pieces: Piece[]; turnId: string }) => (
+    <div class="pieces">
+      {pieces.flatMap(({ text, part, ...call }, index) => [
+        text !== "" && <Markdown key={`text ${index}`} text={text} />,
+        part && <Part key={index} part={part} turnId={turnId} {...call} />,
+      ])}
+    </div>
+  ),
+  ({ pieces: before }, { pieces }) =>
+    before.length === pieces.length && pieces.every((piece, index) => same(piece, before[index])),
+);
+
+function same(one: Piece, other: Piece | undefined): boolean {
+  return (["text", "part", "result", "isRunning"] as const).every(
+    (key) => one[key] === other?.[key],
+  );
+}
+
+type PartProps = Pick<Piece, "result" | "isRunning"> & { part: pb.Part; turnId: string };
+
+const Part = memo(({ part, turnId, result, isRunning = false }: PartProps) => {
   const { kind, clipped } = part;
   switch (kind.case) {
     case "thinking":
@@ -73,7 +109,7 @@ const Part = memo(({ part, turnId, result, isTyping = false }: PartProps) => {
         </details>
       );
     case "toolCall":
-      return <ToolCall call={kind.value} {...{ part, turnId, result, isTyping }} />;
+      return <ToolCall call={kind.value} {...{ part, turnId, result, isRunning }} />;
     case "file":
       return <Attachment blobId={kind.value.blobId} name={kind.value.name} />;
     case "custom":

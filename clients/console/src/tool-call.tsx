@@ -12,12 +12,13 @@ export function ToolCall(props: {
   part: pb.Part;
   result: pb.ToolResult | undefined;
   turnId: string;
-  isTyping: boolean;
+  /** It has no result, and its turn has not ended. */
+  isRunning: boolean;
 }) {
   const { call, result } = props;
-  const asks = props.isTyping && call.pending && call.actor === pb.Actor.APPROVER;
+  const asks = props.isRunning && call.pending && call.actor === pb.Actor.APPROVER;
   const text = useMemo(() => indented(call.argumentsJson), [call.argumentsJson]);
-  let state = props.isTyping ? "running" : "unfinished";
+  let state = props.isRunning ? "running" : "unfinished";
   if (call.pending) state = asks ? "needs approval" : "waiting for the caller";
   if (result) state = result.isError ? "failed" : "done";
   if (result?.isError && call.actor === pb.Actor.APPROVER) state = "denied or failed";

@@ -6,6 +6,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Announcer } from "./announcer.js";
 import { Attachment } from "./attachment.js";
 import { sentence } from "./problems.js";
+import { useProgress } from "./progress.js";
 import { Reply } from "./reply.js";
 
 const PAGE_SIZE = 100;
@@ -24,6 +25,8 @@ export function Transcript(props: {
   const lastTop = useRef(0);
   // A reply shows its own tool calls, each at its place in the text.
   const all = [...(conversation?.messages.values() ?? [])].filter((m) => m.type !== "tool-call");
+  const shown = all.slice(-count);
+  const limits = useProgress(shown);
 
   function keepAtEnd() {
     if (box.current && isAtEnd.current) box.current.scrollTop = box.current.scrollHeight;
@@ -62,17 +65,23 @@ export function Transcript(props: {
           Show earlier messages
         </button>
       )}
-      {all.slice(-count).map((message) => (
-        <Message key={message.id} message={message} name={name} />
+      {shown.map((message) => (
+        <Message key={message.id} message={message} name={name} limit={limits.get(message.id)} />
       ))}
-      {conversation && <Announcer messages={all} name={name} />}
+      {conversation && <Announcer messages={all} name={name} undrawn={limits} />}
     </section>
   );
 }
 
-const Message = memo(({ message, name }: { message: ConversationMessage; name: string }) => {
+interface MessageProps {
+  message: ConversationMessage;
+  name: string;
+  limit: number | undefined;
+}
+
+const Message = memo(({ message, name, limit }: MessageProps) => {
   if (message.type === "error") return <p class="problem">{sentence(message.error.message)}</p>;
-  if (message.type === "bot") return <Reply reply={message} name={name} />;
+  if (message.type === "bot") return <Reply reply={message} name={name} limit={limit} />;
   if (message.type !== "user") return null;
   return (
     <article class="user">
