@@ -17,6 +17,16 @@ async def test_health_answers_for_the_server_and_each_service(serve):
         assert await server.health(name) == "SERVING"
 
 
+@pytest.mark.parametrize("urgent", ["cancel", "reset"])
+async def test_cancel_and_reset_pass_a_crowd_of_new_calls(serve, urgent):
+    server = await serve()
+    await server.health()
+    crowd = [server.watch(session_key=str(number)) for number in range(3000)]
+    await eventually(lambda: server.runtime.journal.feed.readers)
+    await getattr(server, urgent)()
+    assert len(server.runtime.journal.feed.readers) < len(crowd)
+
+
 async def test_two_servers_never_share_a_port(serve, open_assistant):
     server = await serve()
     with pytest.raises(SetupError, match="in use"):

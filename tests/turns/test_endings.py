@@ -212,3 +212,27 @@ async def test_odd_text_survives_in_every_field(serve):
     assert reply.parts[0].thinking.content == odd
     assert (await server.session(session_key=odd)).session_key == odd
     assert (await server.chat(odd, **fields))[0].replayed
+
+
+async def test_usage_is_stored_though_no_text_follows_it(serve):
+    class Counting(Engine):
+        async def run(self, turn):
+            turn.text("Hel")
+            for _ in range(200):  # Some of these fall inside a commit, and some between two.
+                turn.add_usage(pb.Usage(input_tokens=1))
+                await asyncio.sleep(0)
+            await turn.flush()
+            turn.add_usage(pb.Usage(input_tokens=1))
+            await asyncio.Event().wait()
+
+    server = await serve(Counting())
+    head = await read_until(call := server.start_chat(), "text")
+
+    async def stored():
+        async with server.runtime.journal.read() as connection:
+            [(total,)] = await connection.fetch("SELECT usage FROM turns")
+        return pb.Usage.FromString(total).input_tokens == 201
+
+    await eventually(stored)
+    await server.cancel()
+    assert completion(head + await read_all(call)).usage.input_tokens == 201
