@@ -43,7 +43,7 @@ class Database(Protocol):
     shared: bool
     """Whether other processes may be writing too."""
     types: Mapping[str, str]
-    """Its words for what migrations write as {name}."""
+    """Its names for the column types that migrations write as {name}."""
 
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:
         """One at a time. Leaving it commits, and returns once that is on disk."""

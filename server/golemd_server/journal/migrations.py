@@ -3,9 +3,8 @@
 from golemd_server.errors import SetupError
 from golemd_server.journal.database import Database
 
-# {key} is an integer primary key, {name} is text that sorts by its bytes, and {clustered} keeps a
-# table's rows in its primary key's index. Times are seconds since 1970 on the database's clock.
-# rows.py explains the columns of the first three tables.
+# {key} is an integer primary key, and {name} is text that sorts by its bytes. Times are
+# seconds since 1970 on the database's clock. rows.py explains the columns of the first three.
 MIGRATIONS = [
     """
     CREATE TABLE sessions (
@@ -48,7 +47,7 @@ MIGRATIONS = [
         pending {bytes},
         usage {bytes},
         PRIMARY KEY (session_id, position)
-    ) {clustered};
+    );
     CREATE UNIQUE INDEX turns_by_id ON turns (session_id, id);
     CREATE UNIQUE INDEX turns_by_request ON turns (session_id, request_id)
         WHERE request_id IS NOT NULL;

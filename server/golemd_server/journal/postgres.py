@@ -105,12 +105,7 @@ class _Connection:
 
 class Postgres:
     shared = True
-    types: Mapping[str, str] = {
-        "bytes": "BYTEA",
-        "name": 'TEXT COLLATE "C"',
-        "key": "BIGINT",
-        "clustered": "",
-    }
+    types: Mapping[str, str] = {"bytes": "BYTEA", "name": 'TEXT COLLATE "C"', "key": "BIGINT"}
 
     def __init__(self, url: str) -> None:
         self._url = url

@@ -80,12 +80,7 @@ class _Connection:
 
 class Sqlite:
     shared = False
-    types: Mapping[str, str] = {
-        "bytes": "BLOB",
-        "name": "TEXT",
-        "key": "INTEGER",
-        "clustered": "WITHOUT ROWID",
-    }
+    types: Mapping[str, str] = {"bytes": "BLOB", "name": "TEXT", "key": "INTEGER"}
 
     def __init__(self, folder: Path) -> None:
         path = folder / FILE_NAME

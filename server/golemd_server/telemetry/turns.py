@@ -54,8 +54,6 @@ def log_turn(turn: EndedTurn) -> None:
     """An error's message stays out, since a provider's may quote the conversation."""
     level = logging.WARNING if turn.went_wrong else logging.INFO
     if log.isEnabledFor(level):
-        # `log.log` would spend longer on finding its caller than on the line.
-        record = logging.LogRecord(log.name, level, "", 0, "turn ended", (), None)
         fields = {
             "tenant": turn.tenant,
             "session_key": turn.session_key,
@@ -66,5 +64,5 @@ def log_turn(turn: EndedTurn) -> None:
             "seconds": round(turn.end_time - turn.row.create_time, 3),
             **tokens_of(turn.completion.usage),
         }
-        vars(record).update(fields)
-        log.handle(record)
+        # `log.log` would first search the stack for its caller, which no format of ours shows.
+        log.handle(log.makeRecord(log.name, level, "", 0, "turn ended", (), None, extra=fields))
