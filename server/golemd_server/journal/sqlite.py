@@ -138,7 +138,6 @@ def _connect(path: Path) -> sqlite3.Connection:
     try:
         connection.executescript(
             """
-            PRAGMA page_size = 2048;  -- A commit changes a little on each of many pages.
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = ON;
