@@ -94,6 +94,8 @@ async def test_a_reply_of_many_parts_is_drawn_a_little_at_a_time_to_its_end(serv
 
     server = await serve_web(ScriptedEngine([write, "The end"]))
     await tabs.context.add_init_script(COUNT_GAINS)
+    # Steps grow when frames are slow, as they are on a busy machine.
+    await tabs.context.add_init_script("performance.now = () => 0")
     tab = await tabs.open(server.url)
     await tab.send("Hello")
     await expect(tab.spoken).to_contain_text("test: é🙂0")
