@@ -38,12 +38,14 @@ def write(session: LockedSession, turn: TurnRow, request: pb.ChatRequest, trace_
     message.create_time.CopyFrom(session.group.timestamp)
     message.blob_ids.extend(request.blob_ids)
     session.append(turn, accepted)
-    options = request.options if request.HasField("options") else None
-    if request.context or request.task or options or request.tools:
-        private = pb.ChatRequest(
-            context=request.context, task=request.task, options=options, tools=request.tools
-        )
-        session.append_record(turn, Record(_KIND, private.SerializeToString()))
+    private = pb.ChatRequest(
+        context=request.context,
+        task=request.task,
+        options=request.options if request.HasField("options") else None,
+        tools=request.tools,
+    )
+    if data := private.SerializeToString():
+        session.append_record(turn, Record(_KIND, data))
     remember(session, turn, Opening(request, accepted))
 
 

@@ -13,8 +13,6 @@ from golemd_server.journal.rows import TurnRow
 from golemd_server.records import Entry
 from golemd_server.unicode import clip, mend
 
-_DONE = pb.Done()
-
 
 class Ending(msgspec.Struct, frozen=True):
     status: pb.CompletionStatus.ValueType
@@ -27,7 +25,7 @@ class Ending(msgspec.Struct, frozen=True):
     """The reply must stay exactly as its worker left it."""
 
     def last_events(self) -> list[pb.StreamEvent]:
-        events = [pb.StreamEvent(done=_DONE)] if self.done else []
+        events = [pb.StreamEvent(done=pb.Done())] if self.done else []
         if self.error:
             events.append(pb.StreamEvent(error=self.error))
         events.append(pb.StreamEvent())

@@ -38,7 +38,6 @@ class Writer:
         self._unsaved_usage: bytes | None = None
         self._ending: Ending | None = None
         self._taken = 0
-        self._taken_usage: bytes | None = None
         self._covered = 0  # How many waiters the write in flight will satisfy.
         self._tries = 0
         self._busy = False
@@ -128,7 +127,7 @@ class Writer:
         self._taken = len(items)
         self._tries += 1
         self._covered = len(self._waiters)
-        turn.usage = self._taken_usage = self._unsaved_usage or turn.usage
+        turn.usage = self._unsaved_usage or turn.usage
         try:
             writing.check(turn, items)
         except RequestError as refusal:
@@ -152,9 +151,10 @@ class Writer:
                 self._tries = 0
                 del self._items[: self._taken]
                 self._backlog = sum(map(len, self._pieces))
-                if self._unsaved_usage is self._taken_usage:
+                turn = session.open.get(self._position)
+                if turn and turn.usage == self._unsaved_usage:
                     self._unsaved_usage = None
-                if self._position not in session.open:
+                if turn is None:
                     self.close()
                 elif self._items or self._pieces or self._unsaved_usage or self._ending:
                     self._release(self._covered)

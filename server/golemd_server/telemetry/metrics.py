@@ -93,8 +93,7 @@ class Metrics:
             self._queue_wait.observe(max(0, row.start_time - row.create_time))
 
     def count_usage(self, tenant: str, usage: pb.Usage) -> None:
-        for name, count in tokens_of(usage).items():
-            kind = name.removesuffix("_tokens")
+        for kind, count in tokens_of(usage).items():
             self._tokens.labels(self._label(tenant), kind).inc(max(0, count))
 
     def _label(self, tenant: str) -> str:

@@ -162,7 +162,7 @@ class CallSpan:
 
 
 def _describe_answer(answer: pb.Completion | pb.CompleteResponse) -> dict[str, Any]:
-    tokens = {name.removesuffix("_tokens"): n for name, n in tokens_of(answer.usage).items()}
+    tokens = tokens_of(answer.usage)
     if "input" in tokens:  # By the conventions this count includes the cached tokens.
         tokens["input"] += tokens.get("cache_read", 0) + tokens.get("cache_write", 0)
     names = {

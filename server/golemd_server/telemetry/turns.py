@@ -1,7 +1,6 @@
 """What is reported of a turn that has ended, and its line in the log."""
 
 import logging
-from typing import Final
 
 from golemd import v1 as pb
 from golemd_server.caller import trace_id_of
@@ -10,8 +9,6 @@ from golemd_server.journal.rows import TurnRow, split_path
 from golemd_server.records import Entry
 
 log = logging.getLogger("golemd_server.turns")
-
-_TOKEN_FIELDS: Final = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 class EndedTurn:
@@ -46,8 +43,9 @@ def error_word(code: pb.ErrorCode.ValueType) -> str:
 
 
 def tokens_of(usage: pb.Usage) -> dict[str, int]:
-    """The counts that a provider reported, by their fields' names."""
-    return {name: getattr(usage, name) for name in _TOKEN_FIELDS if usage.HasField(name)}
+    """The counts that a provider reported, by kind."""
+    counts = ((field.name, value) for field, value in usage.ListFields())
+    return {name.removesuffix("_tokens"): n for name, n in counts if name.endswith("_tokens")}
 
 
 def log_turn(turn: EndedTurn) -> None:
@@ -62,7 +60,7 @@ def log_turn(turn: EndedTurn) -> None:
             "status": turn.status,
             "reason": turn.reason,
             "seconds": round(turn.end_time - turn.row.create_time, 3),
-            **tokens_of(turn.completion.usage),
+            **{f"{kind}_tokens": n for kind, n in tokens_of(turn.completion.usage).items()},
         }
         # `log.log` would first search the stack for its caller, which no format of ours shows.
         log.handle(log.makeRecord(log.name, level, "", 0, "turn ended", (), None, extra=fields))
