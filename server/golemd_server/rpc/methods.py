@@ -1,6 +1,6 @@
 """Serves each RPC over gRPC, through one wrapper."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from golemd_server.rpc.catalog import SERVICES, Rpc
 from golemd_server.rpc.gate import Gate
 from golemd_server.rpc.status import CALLER_LEFT, status_of
 
-Context = grpc.aio.ServicerContext[bytes, Message]
+Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 def register_urgent(server: grpc.aio.Server, gate: Gate) -> None:
@@ -40,17 +40,18 @@ def handlers(gate: Gate) -> list[grpc.GenericRpcHandler]:
 
 
 def _handler(gate: Gate, rpc: Rpc) -> Any:
-    # To gRPC every request is a stream. Otherwise it would read all of one before we could
-    # refuse its caller. On the wire there is no difference.
+    """What gRPC is told of a method's kind makes no difference on the wire.
+
+    Every request is a stream, or gRPC would read all of one before we could refuse its caller.
+    Chat has one response, its completion, which gRPC sends in one write with the status.
+    """
+    is_chat = rpc.name == "Chat"
     kind: Callable[..., Any] = (
         grpc.stream_stream_rpc_method_handler
-        if rpc.streams_out
+        if rpc.streams_out and not is_chat
         else grpc.stream_unary_rpc_method_handler
     )
-    return kind(_wrap(gate, rpc), response_serializer=rpc.response_type.SerializeToString)
 
-
-def _wrap(gate: Gate, rpc: Rpc) -> Callable[[Any, Context], Awaitable[Message | None]]:
     def parse(data: object) -> Message:
         if not isinstance(data, bytes):
             raise invalid("request", "is missing")
@@ -68,24 +69,28 @@ def _wrap(gate: Gate, rpc: Rpc) -> Callable[[Any, Context], Awaitable[Message | 
             # A cancelled upload also reads as ended. Only a write tells the two apart.
             await context.send_initial_metadata(())
 
-    async def serve(_: object, context: Context) -> Message | None:
+    async def serve(_: object, context: Context) -> bytes:
+        last = b""
         try:
             with gate.call(rpc) as call:
                 await call.admit(dict(context.invocation_metadata() or ()))  # type: ignore[arg-type]
                 request = parse_each(context) if rpc.streams_in else parse(await context.read())
                 if not rpc.streams_out:
                     response: Message = await call.handle(request)
-                    return response
+                    return response.SerializeToString()
                 async with aclosing(call.handle(request)) as responses:
-                    async for response in responses:
-                        await context.write(response)
+                    async for item in responses:
+                        if is_chat and item.HasField("completion"):
+                            last = item.SerializeToString()
+                        else:
+                            await context.write(item.SerializeToString())
         except CALLER_LEFT:
-            pass
+            context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
             code, status = status_of(error)
             trailers = (("grpc-status-details-bin", status.SerializeToString()),)
             with suppress(grpc.aio.InternalError):  # The caller may have left just now.
                 await context.abort(code, status.message, trailers)
-        return None
+        return last
 
-    return serve
+    return kind(serve)
