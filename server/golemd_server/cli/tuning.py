@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sqlite3
 import sys
 import threading
 from contextlib import suppress
@@ -12,6 +13,10 @@ def tune_started_process() -> None:
     # What start-up allocated lives as long as the process: spare the collector from scanning it.
     gc.freeze()
     gc.set_threshold(10_000)
+    # With no adapter for these, sqlite3 searches for one at each value, and that takes a while.
+    sqlite3.register_adapter(bytes, bytes)
+    sqlite3.register_adapter(bool, int)
+    sqlite3.register_adapter(type(None), lambda _: None)
     if sys.platform == "linux":
         # On a busy core, gRPC's poller would interrupt the event loop after every write.
         # As batch threads, it and the others wait for their share, and hand over more at once.

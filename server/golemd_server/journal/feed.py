@@ -146,7 +146,7 @@ class Reader:
                 await self._waiter
                 continue
 
-            for event in events if len(events) < 2 else map(text.join, text.runs(events)):
+            for event in events if len(events) < 2 else text.merge(events):
                 if not turn_id or event.turn_id == turn_id:
                     self._idle_seconds = 0
                     yield event

@@ -28,6 +28,9 @@ _LOAD = f"""
     WHERE sessions.path = ANY($1) ORDER BY turns.position
 """
 _INSERT_EVENT = "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6)"
+_DELETE_RUN = (
+    "DELETE FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= $3 AND ordinal = 0"
+)
 _last_session_id = 0
 
 Stored = tuple[Row, list[Row]]
@@ -139,20 +142,20 @@ class LockedSession:
             await self.group.transaction.execute_many(_INSERT_EVENT, unsaved)
         return await reading.turn_entries(self.group.transaction, turn, after)
 
-    async def compact(self, turn: TurnRow, entries: list[Entry]) -> list[pb.StreamEvent]:
-        """Store each run of text as one event, and return the events. Cursors stay valid."""
-        events = []
-        for run in text.runs(entries):
-            events.append(text.join(run))
-            if len(run) > 1:
-                await self.group.transaction.execute(
-                    "DELETE FROM events"
-                    " WHERE session_id = $1 AND sequence BETWEEN $2 AND $3 AND ordinal = 0",
-                    *(self.row.id, run[0].sequence, run[-1].sequence),
-                )
-                self._store(turn.position, events[-1])
+    async def compact(self, turn: TurnRow, after: int = 0) -> list[Entry]:
+        """Store each run of text as one event, and return the entries. Cursors stay valid."""
+        entries = await self.entries(turn, after)
+        merged = text.merge(entries)
+        if len(merged) < len(entries):
+            stored = set(map(id, entries))
+            for entry in merged:
+                if id(entry) not in stored and isinstance(entry, pb.StreamEvent):
+                    await self.group.transaction.execute(
+                        _DELETE_RUN, self.row.id, entry.sequence - text.span(entry), entry.sequence
+                    )
+                    self._store(turn.position, entry)
         turn.compacted = self.row.sequence
-        return events
+        return merged
 
     def plan(self, statements: dict[str, list[Row]]) -> None:
         """Add what saves this session, and take that as stored."""

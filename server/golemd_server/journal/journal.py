@@ -8,6 +8,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -39,7 +40,7 @@ ROOM_BYTES = 256 * limits.KIB
 class _Write(msgspec.Struct):
     paths: Collection[str]
     apply: Callable[[Group], Awaitable[Any]]
-    future: asyncio.Future[Any]
+    done: Callable[[Any], None]
 
 
 class Journal:
@@ -82,14 +83,23 @@ class Journal:
     ) -> asyncio.Future[T]:
         """Like `change`, for several sessions at once or for rows that belong to none."""
         future: asyncio.Future[T] = self._loop.create_future()
+        self.submit(write, paths, partial(_settle, future))
+        return future
+
+    def submit(
+        self,
+        write: Callable[[Group], Awaitable[T]],
+        paths: Collection[str],
+        done: Callable[[T | Exception], None],
+    ) -> None:
+        """Like `write`, but calls `done` with the result or the error. That must not raise."""
         if self._closed or self.outage:
-            future.set_exception(unavailable(self.outage) if self.outage else shutting_down())
+            done(unavailable(self.outage) if self.outage else shutting_down())
         else:
-            self._writes.append(_Write(paths, write, future))
+            self._writes.append(_Write(paths, write, done))
             if len(self._writes) == _ENOUGH_WRITES:
                 self._gathered.set()
             self._committer = self._committer or self._loop.create_task(self._commit_all())
-        return future
 
     @asynccontextmanager
     async def read(self) -> AsyncIterator[Connection]:
@@ -193,10 +203,7 @@ class Journal:
 
         self._publish(group, time.monotonic() - began)
         for write, result in zip(writes, results, strict=True):
-            if isinstance(result, RequestError):
-                _fail([write], result)
-            elif not write.future.done():
-                write.future.set_result(result)
+            write.done(result)
 
     def _publish(self, group: Group, seconds: float) -> None:
         for path, session in group.sessions.items():
@@ -252,5 +259,13 @@ def shutting_down() -> RequestError:
 
 def _fail(writes: list[_Write], error: Exception) -> None:
     for write in writes:
-        if not write.future.done():
-            write.future.set_exception(error)
+        write.done(error)
+
+
+def _settle(future: asyncio.Future[T], outcome: T | Exception) -> None:
+    if future.done():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)

@@ -1,17 +1,16 @@
 """Text and thinking events span their bytes of the sequence, so they can be joined and cut."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from golemd import v1 as pb
 from golemd.fold import character_start
 from golemd_server.errors import RequestError
-from golemd_server.records import Entry
+from golemd_server.records import Entry, Record
+
+E = TypeVar("E", pb.StreamEvent, Entry)
 
 _FLOWING = ("text", "thinking")
-
-
-def _content(event: pb.StreamEvent, kind: str) -> str:
-    return event.text.content if kind == "text" else event.thinking.content
 
 
 def span(event: pb.StreamEvent) -> int:
@@ -27,31 +26,31 @@ def _with_content(event: pb.StreamEvent, kind: str, content: str) -> pb.StreamEv
     return copy
 
 
-def runs(entries: Iterable[Entry]) -> list[list[pb.StreamEvent]]:
-    """Group the events that may be joined: one kind of text, of one turn, with nothing between."""
-    found: list[list[pb.StreamEvent]] = []
+def merge(entries: Iterable[E]) -> list[E]:
+    """Join what may be joined: one kind of text, of one turn, with nothing between.
+
+    A joined event is a new one, and all else is passed on as it is.
+    """
+    merged: list[E] = []
+    runs: dict[int, tuple[pb.StreamEvent, str, list[str]]] = {}  # By their place in `merged`.
+    pieces: list[str] = []
     open_run = None  # Its kind, its turn and its end.
     for entry in entries:
-        if not isinstance(entry, pb.StreamEvent):
+        if isinstance(entry, Record) or (kind := entry.WhichOneof("event")) not in _FLOWING:
             open_run = None
-        elif (kind := entry.WhichOneof("event")) not in _FLOWING:
-            open_run = None
-            found.append([entry])
+            merged.append(entry)
+            continue
+        content, turn_id, end = getattr(entry, kind).content, entry.turn_id, entry.sequence
+        if open_run == (kind, turn_id, end - len(content.encode())):
+            pieces.append(content)
+            runs[len(merged) - 1] = entry, kind, pieces
         else:
-            turn_id, end = entry.turn_id, entry.sequence
-            if open_run and open_run == (kind, turn_id, end - span(entry)):
-                found[-1].append(entry)
-            else:
-                found.append([entry])
-            open_run = kind, turn_id, end
-    return found
-
-
-def join(run: list[pb.StreamEvent]) -> pb.StreamEvent:
-    if len(run) == 1:
-        return run[0]
-    kind = "text" if run[0].HasField("text") else "thinking"
-    return _with_content(run[-1], kind, "".join([_content(event, kind) for event in run]))
+            pieces = [content]
+            merged.append(entry)
+        open_run = kind, turn_id, end
+    for index, (last, field, contents) in runs.items():
+        merged[index] = _with_content(last, field, "".join(contents))
+    return merged
 
 
 def after_cursor(event: pb.StreamEvent, cursor: int) -> pb.StreamEvent:
@@ -59,7 +58,7 @@ def after_cursor(event: pb.StreamEvent, cursor: int) -> pb.StreamEvent:
     kind = event.WhichOneof("event")
     if kind not in _FLOWING:
         return event
-    content = _content(event, kind).encode()
+    content = getattr(event, kind).content.encode()
     seen = len(content) - (event.sequence - cursor)
     if seen <= 0:
         return event

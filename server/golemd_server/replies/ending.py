@@ -59,8 +59,8 @@ def timed_out(turn: TurnRow) -> Ending:
 
 
 async def end(session: LockedSession, turn: TurnRow, ending: Ending) -> None:
-    entries = await session.entries(turn)
-    events = await session.compact(turn, entries)
+    entries = await session.compact(turn)
+    events = [entry for entry in entries if isinstance(entry, pb.StreamEvent)]
     reply = reading.fold(events)
     appended = len(session.events)
     if not ending.by_worker:

@@ -9,7 +9,7 @@ import asyncio
 from golemd import v1 as pb
 from golemd_server import limits
 from golemd_server.errors import EngineError, RequestError
-from golemd_server.journal.group import LockedSession
+from golemd_server.journal.group import Group, LockedSession
 from golemd_server.journal.journal import RETRY_SECONDS, ROOM_BYTES, Journal
 from golemd_server.journal.rows import TurnRow
 from golemd_server.replies import ending, writing
@@ -116,9 +116,10 @@ class Writer:
 
     def _submit(self) -> None:
         if not self._closed:
-            self._journal.change(self._path, self._write).add_done_callback(self._written)
+            self._journal.submit(self._write, (self._path,), self._written)
 
-    async def _write(self, session: LockedSession) -> LockedSession | None:
+    async def _write(self, group: Group) -> LockedSession | None:
+        session = group.sessions[self._path]
         turn = session.open.get(self._position)
         if turn is None or turn.epoch != self._epoch:
             return None
@@ -139,34 +140,38 @@ class Writer:
             await ending.end(session, turn, how)
         return session
 
-    def _written(self, commit: asyncio.Future[LockedSession | None]) -> None:
-        match commit.exception():
+    def _written(self, outcome: LockedSession | Exception | None) -> None:
+        match outcome:
+            case LockedSession():
+                self._go_on(outcome)
             case RequestError(reason=pb.ERROR_REASON_STORE_UNAVAILABLE):
                 # A write that outgrows the disk's last room would stop everyone's, again and again.
                 if self._tries >= _LARGE_TRIES and sum(map(_size, self._items)) > ROOM_BYTES:
                     self._give_up()
-                commit.get_loop().call_later(RETRY_SECONDS, self._submit)
-            case None if session := commit.result():
-                self.sequence = session.row.sequence
-                self._tries = 0
-                del self._items[: self._taken]
-                self._backlog = sum(map(len, self._pieces))
-                turn = session.open.get(self._position)
-                if turn and turn.usage == self._unsaved_usage:
-                    self._unsaved_usage = None
-                if turn is None:
-                    self.close()
-                elif self._items or self._pieces or self._unsaved_usage or self._ending:
-                    self._release(self._covered)
-                    self._submit()
-                else:
-                    self._release(len(self._waiters))
-                    self._busy = False
+                asyncio.get_running_loop().call_later(RETRY_SECONDS, self._submit)
             case None | RequestError():
                 self.close()
             case _ if self._ending is not _NOT_STORED:
                 self._give_up()
                 self._submit()
+
+    def _go_on(self, session: LockedSession) -> None:
+        self.sequence = session.row.sequence
+        self._tries = 0
+        del self._items[: self._taken]
+        self._backlog = sum(map(len, self._pieces)) if self._pieces else 0
+        turn = session.open.get(self._position)
+        if turn and turn.usage == self._unsaved_usage:
+            self._unsaved_usage = None
+        if turn is None:
+            self.close()
+        elif self._items or self._pieces or self._unsaved_usage or self._ending:
+            self._release(self._covered)
+            self._submit()
+        else:
+            self._busy = False
+            if self._waiters:
+                self._release(len(self._waiters))
 
     def _release(self, count: int) -> None:
         for waiter in self._waiters[:count]:

@@ -21,6 +21,8 @@ _COMPACT_EVERY = 2 * limits.KIB
 
 def check(turn: TurnRow, items: Sequence[Item]) -> None:
     """Raise `RequestError` unless the reply can take all of these, in this order."""
+    if len(items) == 1 and _is_text_within(items[0], limits.BODY_BYTES - turn.event_bytes):
+        return  # The usual write, far from every limit.
     draft = replace(turn)
     for item in items:
         if isinstance(item, pb.StreamEvent):
@@ -46,7 +48,11 @@ async def write(session: LockedSession, turn: TurnRow, items: Sequence[Item]) ->
         else:
             await blobs.store(session, item.blob, item.data)
     if session.row.sequence - turn.compacted > _COMPACT_EVERY:
-        await session.compact(turn, await session.entries(turn, after=turn.compacted))
+        await session.compact(turn, after=turn.compacted)
+
+
+def _is_text_within(item: Item, size: int) -> bool:
+    return isinstance(item, pb.StreamEvent) and 0 < len(item.text.content) * 4 <= size
 
 
 def _count(turn: TurnRow, event: pb.StreamEvent) -> int:

@@ -10,6 +10,12 @@ from golemd_server.records import Entry
 
 log = logging.getLogger("golemd_server.turns")
 
+_KINDS = {
+    field: field.name.removesuffix("_tokens")
+    for field in pb.Usage.DESCRIPTOR.fields
+    if field.name.endswith("_tokens")
+}
+
 
 class EndedTurn:
     def __init__(self, session: LockedSession, row: TurnRow, entries: list[Entry]) -> None:
@@ -42,10 +48,9 @@ def error_word(code: pb.ErrorCode.ValueType) -> str:
     return word(pb.ErrorCode.Name(code), "ERROR_CODE_")
 
 
-def tokens_of(usage: pb.Usage) -> dict[str, int]:
+def tokens_of(usage: pb.Usage, suffix: str = "") -> dict[str, int]:
     """The counts that a provider reported, by kind."""
-    counts = ((field.name, value) for field, value in usage.ListFields())
-    return {name.removesuffix("_tokens"): n for name, n in counts if name.endswith("_tokens")}
+    return {_KINDS[field] + suffix: n for field, n in usage.ListFields() if field in _KINDS}
 
 
 def log_turn(turn: EndedTurn) -> None:
@@ -60,7 +65,7 @@ def log_turn(turn: EndedTurn) -> None:
             "status": turn.status,
             "reason": turn.reason,
             "seconds": round(turn.end_time - turn.row.create_time, 3),
-            **{f"{kind}_tokens": n for kind, n in tokens_of(turn.completion.usage).items()},
+            **tokens_of(turn.completion.usage, "_tokens"),
         }
         # `log.log` would first search the stack for its caller, which no format of ours shows.
         log.handle(log.makeRecord(log.name, level, "", 0, "turn ended", (), None, extra=fields))

@@ -1,6 +1,7 @@
 """Requests of Anthropic's Messages API."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 import msgspec
@@ -107,10 +108,7 @@ class Anthropic(Dialect):
             choices.append(Choice("stop", None, {"stop_sequences": settings.stop_sequences}))
         choices += _thinking(model, settings, prompt, max_tokens)
         if model.efforts:
-            # The levels above high are refused with thinking off.
-            wanted = EFFORTS.index(settings.effort)
-            wanted = wanted if settings.thinking else min(wanted, EFFORTS.index("high"))
-            effort = min(model.efforts, key=lambda level: abs(EFFORTS.index(level) - wanted))
+            effort = _effort(tuple(model.efforts), settings.effort, settings.thinking)
             choices.append(Choice("effort", effort, {"output_config": {"effort": effort}}))
         if settings.schema and model.schemas and (closed := closed_schema(settings.schema.value)):
             output = {"format": {"type": "json_schema", "schema": closed}}
@@ -137,6 +135,13 @@ class Anthropic(Dialect):
 
     def reader(self, sink: Sink) -> Reader:
         return AnthropicReader(sink)
+
+
+@cache
+def _effort(levels: tuple[str, ...], level: str, thinking: bool) -> str:
+    """The nearest of a model's levels. Those above high are refused with thinking off."""
+    wanted = min(EFFORTS.index(level), EFFORTS.index("max" if thinking else "high"))
+    return min(levels, key=lambda each: abs(EFFORTS.index(each) - wanted))
 
 
 def _thinking(

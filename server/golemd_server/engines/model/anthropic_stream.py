@@ -4,7 +4,6 @@ from typing import Any
 
 import msgspec
 
-from golemd import v1 as pb
 from golemd_server.engines.model.dialect import Reader, Sink
 from golemd_server.engines.model.failures import stream_error
 from golemd_server.engines.model.messages import Call
@@ -71,7 +70,7 @@ class AnthropicReader(Reader):
         self._usage: dict[str, int] = {}
         self._stop = "end_turn"
 
-    def feed(self, events: list[bytes]) -> None:
+    def _feed(self, events: list[bytes]) -> None:
         text = self._text
         for event in _DECODER.decode(events):
             delta = event.delta
@@ -92,7 +91,7 @@ class AnthropicReader(Reader):
             case "content_block_delta" if event.delta:
                 self._extend(event.index, event.delta)
             case "content_block_start" if event.content_block:
-                self.flush()
+                self._flush()
                 self.calling |= event.content_block.type == "tool_use"
                 self._blocks[event.index] = event.content_block, []
                 self._extend(event.index, event.content_block)
@@ -101,7 +100,8 @@ class AnthropicReader(Reader):
                 if block.type in ("thinking", "redacted_thinking"):
                     self._end_thought(block.type, block.data or "".join(pieces))
             case "message_start" if isinstance(event.message, _Start):
-                self._count(event.message.usage or {}, model_calls=1)
+                self._used["model_calls"] = 1
+                self._count(event.message.usage or {})
             case "message_delta":
                 self._stop = (event.delta and event.delta.stop_reason) or self._stop
                 self._count(event.usage or {})
@@ -120,14 +120,12 @@ class AnthropicReader(Reader):
         if (piece := delta.signature or delta.partial_json) and index in self._blocks:
             self._blocks[index][1].append(piece)
 
-    def _count(self, totals: dict[str, Any], model_calls: int = 0) -> None:
-        """The totals are cumulative. Each rise is reported at once, in case the turn is cut."""
-        rises: dict[str, Any] = {}
-        for theirs, ours in _USAGE_FIELDS.items():
-            if isinstance(total := totals.get(theirs), int):
-                rises[ours] = total - self._usage.get(ours, 0)
+    def _count(self, totals: dict[str, Any]) -> None:
+        """The totals are cumulative. Each rise is reported with its read, in case of a cut."""
+        for theirs, total in totals.items():
+            if (ours := _USAGE_FIELDS.get(theirs)) and isinstance(total, int):
+                self._used[ours] = self._used.get(ours, 0) + total - self._usage.get(ours, 0)
                 self._usage[ours] = total
-        self.sink.add_usage(pb.Usage(model_calls=model_calls, **rises))
         if "input_tokens" in self._usage:
             self.input_tokens = sum(self._usage.values()) - self._usage.get("output_tokens", 0)
 

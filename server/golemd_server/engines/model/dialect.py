@@ -87,16 +87,28 @@ class Reader(ABC):
         self.input_tokens: int | None = None
         self._text: list[str] = []
         self._thinking: list[str] = []
+        self._used: dict[str, Any] = {}  # Fields of `Usage` that the sink has yet to get.
+
+    def read(self, events: list[bytes]) -> None:
+        """Take the data of the events of one socket read, and hand the sink what they hold."""
+        try:
+            try:
+                self._feed(events)
+            finally:
+                self._flush()
+        finally:
+            if used := self._used:  # After the text, whose commit it then shares.
+                self._used = {}
+                self.sink.add_usage(pb.Usage(**used))
 
     @abstractmethod
-    def feed(self, events: list[bytes]) -> None:
-        """Take the data of the events of one socket read."""
+    def _feed(self, events: list[bytes]) -> None: ...
 
     @abstractmethod
     def calls(self) -> list[Call]:
         """The tools that the whole reply calls."""
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """Hand the sink all pieces so far as one."""
         if self._thinking:
             self.sink.thinking(self._gathered(self._thinking))
@@ -110,7 +122,7 @@ class Reader(ABC):
         return content
 
     def _end_thought(self, kind: str, seal: str) -> None:
-        self.flush()
+        self._flush()
         self.outputs += 1
         self.sink.end_thought(kind, seal)
 

@@ -170,9 +170,9 @@ class Encoding:
         return blocks
 
     def _fit(self, message: Message, blocks: list[Block]) -> list[Block]:
-        texts = [b.content if isinstance(b, Result) else b for b in blocks]
+        texts = [text_of_block(block) for block in blocks]
         limit = self.shape.result_bytes if message.answers_calls else self.shape.message_bytes
-        share = fair_share([text for text in texts if isinstance(text, str)], limit)
+        share = fair_share(texts, limit)
         self.truncated = share is not None
         return blocks if share is None else [_truncated(block, share) for block in blocks]
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.engines.model.connection import Connection
@@ -14,6 +16,8 @@ from golemd_server.engines.model.sse import Splitter
 from golemd_server.engines.model.url import Url
 from golemd_server.errors import SetupError
 from golemd_server.limits import KIB, MIB
+
+T = TypeVar("T")
 
 _LOOKUP_SECONDS = 10
 _LAST_BYTES_SECONDS = 0.25
@@ -61,28 +65,20 @@ class Endpoint:
     async def look_up(self, path: str, body: bytes = b"") -> bytes:
         """GET, or with a body POST, and return the whole answer."""
         try:
-            async with (
-                asyncio.timeout(_LOOKUP_SECONDS),
-                self._response(self._base.target(path), body) as response,
-            ):
-                if response.status != 200:
-                    raise await _error_of(response)
-                return await response.read(MIB)
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                return await self._exchange(self._base.target(path), body, _read_whole)
         except TimeoutError:
             raise unavailable(f"the provider at {self._name} did not answer in time") from None
 
     async def stream(self, body: bytes, reader: Reader) -> None:
         """Call the model. Cancelling this closes the connection, which stops the model."""
-        async with self._response(self._call_target, body) as response:
-            kind = response.headers.get("content-type", "")
-            if response.status != 200 or kind.startswith(("application/json", "text/html")):
-                raise await _error_of(response)
-            await _read(response, reader)
+        await self._exchange(self._call_target, body, partial(_read_stream, reader))
         if reader.stop_reason is None:
             raise unavailable("the provider's stream ended before the reply did")
 
-    @asynccontextmanager
-    async def _response(self, target: str, body: bytes) -> AsyncIterator[Connection]:
+    async def _exchange(
+        self, target: str, body: bytes, read: Callable[[Connection], Awaitable[T]]
+    ) -> T:
         """No error that leaves this holds the key or the address's query."""
         method, length = ("POST", f"content-length: {len(body)}\r\n") if body else ("GET", "")
         head = f"{method} {target} HTTP/1.1\r\n{self._headers}{length}\r\n"
@@ -92,7 +88,7 @@ class Endpoint:
             cause = _cause_of(error)
             raise unavailable(f"the provider at {self._name} cannot be reached: {cause}") from None
         try:
-            yield connection
+            return await read(connection)
         except ProviderError as error:
             message = str(error).replace(self._key, "[key]") if self._key else str(error)
             if error.status == 401:
@@ -115,16 +111,22 @@ async def _error_of(response: Connection) -> ProviderError:
     return response_error(response.status, response.headers, await response.read(_ERROR_BYTES))
 
 
-async def _read(response: Connection, reader: Reader) -> None:
+async def _read_whole(response: Connection) -> bytes:
+    if response.status != 200:
+        raise await _error_of(response)
+    return await response.read(MIB)
+
+
+async def _read_stream(reader: Reader, response: Connection) -> None:
+    kind = response.headers.get("content-type", "")
+    if response.status != 200 or kind.startswith(("application/json", "text/html")):
+        raise await _error_of(response)
     splitter, argument_reads = Splitter(), 0
 
     def take(data: bytes) -> bool:
         nonlocal argument_reads
         outputs = reader.outputs
-        try:
-            reader.feed(splitter.feed(data))
-        finally:
-            reader.flush()
+        reader.read(splitter.feed(data))
         argument_reads += reader.calling
         flowing = reader.outputs != outputs or argument_reads > _UNPACED_ARGUMENT_READS
         if flowing and not reader.ended and (pause := reader.sink.pace()):

@@ -227,6 +227,8 @@ class TurnLoop(TurnSink):
         """Summarise history if the input leaves too little room for the answer."""
         limit = token_limit(self._model, self._settings)
         room = limit - min(output_limit(self._model, self._settings), limit // 4)
+        if encoding.tokens < room:
+            return encoding
         for keep_tokens in limit // 4, 0, None:
             if encoding.tokens > room:
                 await self._shared.client.calibrate(encoding)

@@ -112,6 +112,8 @@ def truncate(text: str, limit: int) -> str:
 
 def fair_share(texts: Sequence[str], limit: int) -> int | None:
     """The size to cut the longest texts to so that all fit. None if they do already."""
+    if sum(map(len, texts)) * 4 <= limit:
+        return None
     sizes = sorted(len(text.encode()) for text in texts)
     for done, size in enumerate(sizes):
         share = limit // (len(sizes) - done)

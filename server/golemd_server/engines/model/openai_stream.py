@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from golemd import v1 as pb
 from golemd_server.engines.model.dialect import Reader, Sink
 from golemd_server.engines.model.failures import stream_error, unavailable
 from golemd_server.engines.model.messages import Call
@@ -79,7 +78,7 @@ class OpenAIReader(Reader):
         self._refused = False
         self._begun = False
 
-    def feed(self, events: list[bytes]) -> None:
+    def _feed(self, events: list[bytes]) -> None:
         for done in b"[DONE]", b"[DONE]\r":
             if done in events:
                 self.ended, events = True, events[: events.index(done)]
@@ -89,7 +88,7 @@ class OpenAIReader(Reader):
                 raise stream_error(chunk.error)
             if not self._begun:
                 self._begun = True
-                self.sink.add_usage(pb.Usage(model_calls=1))
+                self._used["model_calls"] = 1
             for choice in chunk.choices or ():
                 if delta := choice.delta:
                     if delta.reasoning_content or delta.reasoning:
@@ -110,7 +109,7 @@ class OpenAIReader(Reader):
 
     def _think(self, delta: _Delta) -> None:
         if self._text:
-            self.flush()
+            self._flush()
         self._thought_kind = "reasoning_content" if delta.reasoning_content else "reasoning"
         self._thinking.append(delta.reasoning_content or delta.reasoning or "")
 
@@ -150,11 +149,9 @@ class OpenAIReader(Reader):
         fresh = self.input_tokens = usage.prompt_tokens
         if fresh is not None:
             fresh -= (cached.cached_tokens or 0) + (cached.cache_write_tokens or 0)
-        self.sink.add_usage(
-            pb.Usage(
-                input_tokens=fresh,
-                output_tokens=usage.completion_tokens,
-                cache_read_tokens=cached.cached_tokens,
-                cache_write_tokens=cached.cache_write_tokens,
-            )
+        self._used.update(
+            input_tokens=fresh,
+            output_tokens=usage.completion_tokens,
+            cache_read_tokens=cached.cached_tokens,
+            cache_write_tokens=cached.cache_write_tokens,
         )

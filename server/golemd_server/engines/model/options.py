@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -46,6 +47,7 @@ class Defaults:
             pb.TASK_COMPACT: routes.compact,
         }
         self.models = tuple(dict.fromkeys(filter(None, [self._model, *self._routes.values()])))
+        self._merged = lru_cache(maxsize=32)(self._merge)
         self._schema = None
         if text := config.options.output_schema_json:
             try:
@@ -75,6 +77,14 @@ class Defaults:
         cache: bool = False,
         tools: bool = False,
     ) -> Settings:
+        settings = self._merged(task, options.SerializeToString(), cache, tools)
+        if not user:
+            return settings
+        user_hash = hashlib.sha256(user.encode()).hexdigest()
+        return msgspec.structs.replace(settings, user_hash=user_hash)
+
+    def _merge(self, task: pb.Task.ValueType, data: bytes, cache: bool, tools: bool) -> Settings:
+        options = pb.Options.FromString(data)
         usual, given = self._options, options.HasField
         return Settings(
             model=options.model or self._routes.get(task) or self._model,
@@ -88,7 +98,6 @@ class Defaults:
             token_budget=options.token_budget or usual.token_budget,
             mode=options.mode or usual.mode,
             schema=self._schema_of(options),
-            user_hash=hashlib.sha256(user.encode()).hexdigest() if user else None,
             cache=cache,
             tools=tools,
         )
