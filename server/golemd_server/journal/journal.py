@@ -26,11 +26,10 @@ T = TypeVar("T")
 
 OWNER_LEASE_SECONDS = 10
 _GROUP_WRITES = 512
-# For a while after a commit of many writes, the next waits for enough of them, but not long.
-_BUSY_WRITES = 6
+# For a while after a commit of this many writes, the next waits this long for enough of them.
+_GATHER_SECONDS = {25: 0.02, 6: 0.008}
 _BUSY_SECONDS = 0.1
 _ENOUGH_WRITES = 20
-_GATHER_SECONDS = 0.008
 RETRY_SECONDS = 0.2
 _CLOSE_SECONDS = 3
 # A disk counts as having room again once this much fits.
@@ -63,7 +62,7 @@ class Journal:
         # With no other writer, a session that has open turns need not be read for each commit.
         self._known: dict[str, Stored] = {}
         self._committer: asyncio.Task[None] | None = None
-        self._busy_until = 0.0
+        self._busy_until = dict.fromkeys(_GATHER_SECONDS, 0.0)
         self._gathered = asyncio.Event()
         self._closed = False
 
@@ -156,14 +155,18 @@ class Journal:
 
     async def _gather(self, last_writes: int) -> None:
         """Those who waited for a commit join the next. Under load, more share its fixed cost."""
-        now = self._loop.time()
-        if last_writes >= _BUSY_WRITES:
-            self._busy_until = now + _BUSY_SECONDS
-        if now >= self._busy_until or len(self._writes) >= _ENOUGH_WRITES:
+        now, wait = self._loop.time(), 0.0
+        for writes, seconds in _GATHER_SECONDS.items():
+            if last_writes >= writes:
+                self._busy_until[writes] = now + _BUSY_SECONDS
+            if now < self._busy_until[writes]:
+                wait = seconds
+                break
+        if not wait or len(self._writes) >= _ENOUGH_WRITES:
             await asyncio.sleep(0)
             return
         self._gathered.clear()
-        timer = self._loop.call_later(_GATHER_SECONDS, self._gathered.set)
+        timer = self._loop.call_later(wait, self._gathered.set)
         await self._gathered.wait()
         timer.cancel()
 
