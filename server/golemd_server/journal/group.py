@@ -181,7 +181,7 @@ class Group:
         self.now = now
         self.timestamp = timestamp(now)
         self.sessions: dict[str, LockedSession] = {}
-        self.gained = defaultdict[str, int](int)
+        self.gained: dict[str, int] = defaultdict(int)
         """By tenant, how many more turns this process will own after the commit."""
         self.memo: dict[object, Any] = {}
         """What one write of this commit worked out, for the others and for its observers."""

@@ -79,7 +79,8 @@ async def read_past(
     """The next turns of the transcript between two places, and whether more may follow."""
     turns = await reading.select_turns(
         connection,
-        f"WHERE session_id = $1 AND place > $2 AND place < $3 ORDER BY place LIMIT {_PAST_TURNS}",
+        "WHERE session_id = $1 AND place > $2 AND place < $3 AND end_sequence IS NOT NULL"
+        f" ORDER BY place LIMIT {_PAST_TURNS}",
         *(session.id, max(after, session.reset_sequence), before),
     )
     if not turns:

@@ -51,7 +51,7 @@ MIGRATIONS = [
     CREATE UNIQUE INDEX turns_by_id ON turns (session_id, id);
     CREATE UNIQUE INDEX turns_by_request ON turns (session_id, request_id)
         WHERE request_id IS NOT NULL;
-    CREATE INDEX turns_by_place ON turns (session_id, place) WHERE place IS NOT NULL;
+    CREATE INDEX turns_by_place ON turns (session_id, place) WHERE end_sequence IS NOT NULL;
     CREATE INDEX open_turns ON turns (session_id, position) WHERE end_sequence IS NULL;
 
     CREATE TABLE events (

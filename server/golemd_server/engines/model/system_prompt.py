@@ -1,7 +1,7 @@
 """The system prompt. It stays the same through a session, so that providers can cache it."""
 
 import platform
-from collections.abc import Sequence
+from functools import lru_cache
 
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.engines.model.messages import ToolSpec
@@ -20,8 +20,9 @@ class SystemPrompt:
         heading = "Skills. Read one with read_skill before doing what it covers:"
         self._skills = "\n".join([heading, *skills]) if skills else ""
         self._instructions = _join(directory.config.system_prompt, directory.instructions)
+        self.parts = lru_cache(maxsize=32)(self._parts)
 
-    def parts(self, tools: Sequence[ToolSpec], mode: str | None, began: str) -> tuple[str, ...]:
+    def _parts(self, tools: tuple[ToolSpec, ...], mode: str | None, began: str) -> tuple[str, ...]:
         """The part that sessions share, then the session's own."""
         shared = [
             self._before_tools,
