@@ -10,7 +10,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from golemd import v1 as pb
-from golemd_server import RequestError, SetupError, StoreLockedError
+from golemd_server import Engine, RequestError, SetupError, StoreLockedError
 from golemd_server.errors import invalid
 from golemd_server.journal import migrations
 from tests.harness.events import completion, eventually, read_until, refused
@@ -145,3 +145,18 @@ async def test_a_commit_is_freed_without_the_cycle_collector(open_assistant):
         await eventually(lambda: session() is None, seconds=5)
     finally:
         gc.enable()
+
+
+async def test_text_in_a_commit_that_is_undone_and_repeated_is_kept_once(serve):
+    async def fault(session):
+        await session.group.transaction.execute("INSERT INTO missing VALUES (1)")
+
+    class Unlucky(Engine):
+        async def run(self, turn):
+            for word in "one", "two":
+                turn.text(word)
+                failing = server.runtime.journal.change("default\nother", fault)
+                await asyncio.gather(failing, turn.flush(), return_exceptions=True)
+
+    server = await serve(Unlucky())
+    assert completion(await server.chat()).text == (await server.history())[1].body == "onetwo"

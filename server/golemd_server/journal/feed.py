@@ -21,6 +21,7 @@ from golemd_server.turnstile import Turnstile
 HEARTBEAT_SECONDS = 15
 _BUFFER_BYTES = 256 * limits.KIB
 _BUFFER_CHUNKS = 256
+_FEW_EVENTS = 3
 _PAGES_PER_ROUND = 32
 _HEARTBEAT = pb.StreamEvent(heartbeat=pb.Heartbeat())
 
@@ -132,7 +133,7 @@ class Reader:
                 self._behind = False
                 page = await self._feed.read_page(self.path, self.cursor, turn_id)
                 self._behind |= page.more
-                self.cursor, events = page.cursor, page.events
+                self.cursor, events = page.cursor, text.merge(page.events)
             elif self._chunks:
                 events = self._take()
             elif self._heartbeat_due:
@@ -146,7 +147,7 @@ class Reader:
                 await self._waiter
                 continue
 
-            for event in events if len(events) < 2 else text.merge(events):
+            for event in events:
                 if not turn_id or event.turn_id == turn_id:
                     self._idle_seconds = 0
                     yield event
@@ -155,6 +156,8 @@ class Reader:
 
     def _take(self) -> list[pb.StreamEvent]:
         events: list[pb.StreamEvent] = []
+        # Looking for text to merge is not worth it among the few events of one commit.
+        few = len(self._chunks) == 1 and len(self._chunks[0].events) <= _FEW_EVENTS
         while self._chunks:
             chunk = self._chunks.popleft()
             self._buffered -= chunk.size
@@ -167,4 +170,4 @@ class Reader:
                 fresh = [event for event in chunk.events if event.sequence > self.cursor]
                 events += [text.after_cursor(fresh[0], self.cursor), *fresh[1:]]
                 self.cursor = chunk.end
-        return events
+        return events if few else text.merge(events)

@@ -6,18 +6,18 @@ they hold for any number of replicas.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
-from functools import cache
-from operator import is_not, itemgetter
+from collections.abc import Collection
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
-from msgspec.structs import astuple
+from msgspec import Struct
 
 from golemd import v1 as pb
 from golemd_server.journal import reading, rows, text
 from golemd_server.journal.database import Row, Transaction
 from golemd_server.journal.rows import SessionRow, TurnRow
+from golemd_server.journal.statements import Statements, plan_row
+from golemd_server.limits import KIB
 from golemd_server.records import Entry, Record
 
 _KINDS = {"text": rows.TEXT, "thinking": rows.THINKING, "completion": rows.COMPLETION}
@@ -31,10 +31,18 @@ _INSERT_EVENT = "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6)"
 _DELETE_RUN = (
     "DELETE FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= $3 AND ordinal = 0"
 )
+_KEPT_BYTES = 64 * KIB
 _last_session_id = 0
 
-Stored = tuple[Row, list[Row]]
-"""A session's row, and the rows of its open turns in order."""
+
+class Stored(Struct):
+    """What the database holds of a session."""
+
+    row: Row
+    turns: list[Row] = []
+    """The open ones, in order."""
+    events: dict[int, list[Row]] = {}
+    """By position, all rows of the turns that began here, while they are small and unmerged."""
 
 
 def _new_session_id() -> int:
@@ -64,7 +72,8 @@ class LockedSession:
         self.erased: list[str] = []
         """The conversations that this commit resets."""
         self._unsaved: list[Row] = []
-        for values in stored[1] if stored else ():
+        self._kept = stored.events if stored else {}
+        for values in stored.turns if stored else ():
             turn = self.open[values[1]] = TurnRow(*values)
             self.turns.append((turn, values))
 
@@ -85,6 +94,7 @@ class LockedSession:
         )
         self.open[position] = turn
         self.turns.append((turn, None))
+        self._kept[position] = []
         self.touch()
         return turn
 
@@ -100,6 +110,7 @@ class LockedSession:
         turn.pending = turn.usage = None
         self.set_owner(turn, None)
         del self.open[turn.position]
+        self._kept.pop(turn.position, None)
         self.touch()
 
     def touch(self) -> None:
@@ -112,19 +123,15 @@ class LockedSession:
         event.create_time.CopyFrom(self.group.timestamp)
         if turn:
             event.turn_id = turn.id
-        size = self._store(turn.position if turn else 0, event)
-        if turn:
-            turn.event_bytes += size
+        row = self._row_of(event, turn.position if turn else 0)
+        self._add(turn, row)
         self.events.append(event)
-        self.event_bytes += size
+        self.event_bytes += len(row[-1])
 
     def append_record(self, turn: TurnRow, record: Record) -> None:
-        self.row.records += 1
-        data = rows.encode_record(record)
-        turn.event_bytes += len(data)
-        self._unsaved.append(
-            (self.row.id, self.row.sequence, self.row.records, turn.position, rows.RECORD, data)
-        )
+        row, data = self.row, rows.encode_record(record)
+        row.records += 1
+        self._add(turn, (row.id, row.sequence, row.records, turn.position, rows.RECORD, data))
 
     async def find_turn(self, column: str, value: str) -> TurnRow | None:
         """Find a turn, open or ended, by its `id` or its `request_id`."""
@@ -137,9 +144,9 @@ class LockedSession:
 
     async def entries(self, turn: TurnRow, after: int = 0) -> list[Entry]:
         """A turn's events and records, those of this commit included."""
-        if unsaved := self._unsaved:
-            self._unsaved = []
-            await self.group.transaction.execute_many(_INSERT_EVENT, unsaved)
+        if kept := self._kept.get(turn.position):
+            return [rows.decode_entry(row[-2], row[-1]) for row in kept if row[1] > after]
+        await self._insert_unsaved()
         return await reading.turn_entries(self.group.transaction, turn, after)
 
     async def compact(self, turn: TurnRow, after: int = 0) -> list[Entry]:
@@ -147,31 +154,45 @@ class LockedSession:
         entries = await self.entries(turn, after)
         merged = text.merge(entries)
         if len(merged) < len(entries):
+            self._kept.pop(turn.position, None)
+            await self._insert_unsaved()
             stored = set(map(id, entries))
             for entry in merged:
                 if id(entry) not in stored and isinstance(entry, pb.StreamEvent):
                     await self.group.transaction.execute(
                         _DELETE_RUN, self.row.id, entry.sequence - text.span(entry), entry.sequence
                     )
-                    self._store(turn.position, entry)
+                    self._unsaved.append(self._row_of(entry, turn.position))
         turn.compacted = self.row.sequence
         return merged
 
-    def plan(self, statements: dict[str, list[Row]]) -> None:
+    def plan(self, statements: Statements) -> None:
         """Add what saves this session, and take that as stored."""
         statements[_INSERT_EVENT] += self._unsaved
-        row = _plan(statements, self.row, self.stored[0] if self.stored else None)
-        self.stored = row, []
+        row = plan_row(statements, self.row, self.stored.row if self.stored else None)
+        self.stored = Stored(row, [], self._kept)
         for turn, stored in self.turns:
-            values = _plan(statements, turn, stored)
+            values = plan_row(statements, turn, stored)
             if turn.end_sequence is None:
-                self.stored[1].append(values)
+                self.stored.turns.append(values)
 
-    def _store(self, position: int, event: pb.StreamEvent) -> int:
+    def _row_of(self, event: pb.StreamEvent, position: int) -> Row:
         kind = _KINDS.get(event.WhichOneof("event") or "", rows.OTHER)
-        data = event.SerializeToString()
-        self._unsaved.append((self.row.id, event.sequence, 0, position, kind, data))
-        return len(data)
+        return self.row.id, event.sequence, 0, position, kind, event.SerializeToString()
+
+    def _add(self, turn: TurnRow | None, row: Row) -> None:
+        self._unsaved.append(row)
+        if turn:
+            turn.event_bytes += len(row[-1])
+            if turn.event_bytes > _KEPT_BYTES:
+                self._kept.pop(turn.position, None)
+            elif turn.position in self._kept:
+                self._kept[turn.position].append(row)
+
+    async def _insert_unsaved(self) -> None:
+        if unsaved := self._unsaved:
+            self._unsaved = []
+            await self.group.transaction.execute_many(_INSERT_EVENT, unsaved)
 
 
 class Group:
@@ -193,19 +214,19 @@ class Group:
         """
         if unknown := [path for path in paths if path not in known]:
             for found in await self.transaction.fetch(_LOAD, unknown):
-                _, turns = known.setdefault(found[1], (found[:_SESSION_WIDTH], []))
+                turns = known.setdefault(found[1], Stored(found[:_SESSION_WIDTH])).turns
                 if found[_SESSION_WIDTH] is not None:
                     turns.append(found[_SESSION_WIDTH:])
         for path in paths:
             if stored := known.pop(path, None):
-                row = SessionRow(*stored[0])
+                row = SessionRow(*stored.row)
             else:
                 row = SessionRow(_new_session_id(), path, rows.split_path(path)[0], self.now, 0)
             self.sessions[path] = LockedSession(self, row, stored)
 
     async def save(self) -> None:
         """Write what changed, with one statement for all the rows that changed alike."""
-        statements: dict[str, list[Row]] = defaultdict(list)
+        statements: Statements = defaultdict(list)
         for session in self.sessions.values():
             if session.row.update_time:
                 session.plan(statements)
@@ -216,34 +237,3 @@ class Group:
 
 def timestamp(seconds: float) -> Timestamp:
     return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e6) * 1000)
-
-
-def _plan(statements: dict[str, list[Row]], row: SessionRow | TurnRow, stored: Row | None) -> Row:
-    values = astuple(row)
-    if stored is None:
-        statements[_insert(type(row))].append(values)
-    elif values != stored:
-        sql, pick = _update(type(row), bytes(map(is_not, values, stored)))
-        statements[sql].append(pick(values))
-    return values
-
-
-@cache
-def _insert(row_type: type[SessionRow | TurnRow]) -> str:
-    table = "sessions" if row_type is SessionRow else "turns"
-    names = row_type.__struct_fields__
-    marks = ", ".join(f"${number}" for number in range(1, len(names) + 1))
-    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks})"
-
-
-@cache
-def _update(row_type: type[SessionRow | TurnRow], differs: bytes) -> tuple[str, Callable[..., Row]]:
-    """A statement and a way to pick its arguments. A token sets no column that has an index."""
-    table, key, where = "sessions", [0], "id = $1"
-    if row_type is TurnRow:
-        table, key = "turns", [0, 1]
-        where = "session_id = $1 AND position = $2 AND end_sequence IS NULL"
-    names = row_type.__struct_fields__
-    changed = [index for index, flag in enumerate(differs) if flag]
-    sets = ", ".join(f"{names[i]} = ${n}" for n, i in enumerate(changed, start=len(key) + 1))
-    return f"UPDATE {table} SET {sets} WHERE {where}", itemgetter(*key, *changed)

@@ -19,6 +19,7 @@ from golemd_server.errors import RequestError
 from golemd_server.journal import reading
 from golemd_server.journal.database import Connection, Database, DatabaseDownError, DeadlockError
 from golemd_server.journal.feed import Chunk, Feed
+from golemd_server.journal.gathering import ENOUGH_WRITES, Gathering
 from golemd_server.journal.group import Group, LockedSession, Stored
 
 log = logging.getLogger(__name__)
@@ -26,10 +27,6 @@ T = TypeVar("T")
 
 OWNER_LEASE_SECONDS = 10
 _GROUP_WRITES = 512
-# For a while after a commit of this many writes, the next waits this long for enough of them.
-_GATHER_SECONDS = {25: 0.02, 6: 0.008}
-_BUSY_SECONDS = 0.1
-_ENOUGH_WRITES = 20
 RETRY_SECONDS = 0.2
 _CLOSE_SECONDS = 3
 # A disk counts as having room again once this much fits.
@@ -62,8 +59,7 @@ class Journal:
         # With no other writer, a session that has open turns need not be read for each commit.
         self._known: dict[str, Stored] = {}
         self._committer: asyncio.Task[None] | None = None
-        self._busy_until = dict.fromkeys(_GATHER_SECONDS, 0.0)
-        self._gathered = asyncio.Event()
+        self._gathering = Gathering()
         self._closed = False
 
     def change(
@@ -96,8 +92,8 @@ class Journal:
             done(unavailable(self.outage) if self.outage else shutting_down())
         else:
             self._writes.append(_Write(paths, write, done))
-            if len(self._writes) == _ENOUGH_WRITES:
-                self._gathered.set()
+            if len(self._writes) == ENOUGH_WRITES:
+                self._gathering.enough.set()
             self._committer = self._committer or self._loop.create_task(self._commit_all())
 
     @asynccontextmanager
@@ -149,26 +145,9 @@ class Journal:
                 await self._commit(writes)
                 if self.outage:
                     await self._recover()
-                await self._gather(len(writes))
+                await self._gathering.wait(len(writes), len(self._writes))
         finally:
             self._committer = None
-
-    async def _gather(self, last_writes: int) -> None:
-        """Those who waited for a commit join the next. Under load, more share its fixed cost."""
-        now, wait = self._loop.time(), 0.0
-        for writes, seconds in _GATHER_SECONDS.items():
-            if last_writes >= writes:
-                self._busy_until[writes] = now + _BUSY_SECONDS
-            if now < self._busy_until[writes]:
-                wait = seconds
-                break
-        if not wait or len(self._writes) >= _ENOUGH_WRITES:
-            await asyncio.sleep(0)
-            return
-        self._gathered.clear()
-        timer = self._loop.call_later(wait, self._gathered.set)
-        await self._gathered.wait()
-        timer.cancel()
 
     async def _commit(self, writes: list[_Write]) -> None:
         began = time.monotonic()

@@ -65,7 +65,7 @@ class _Connection:
 
 
 class _Transaction:
-    """Commits if it is left without an error. With a generator each would cost 20 µs more."""
+    """Commits if it is left without an error. It is no generator, as that slows a first token."""
 
     def __init__(self, connection: _Connection, lock: asyncio.Lock, thread: SyncThread) -> None:
         self._connection, self._lock, self._thread = connection, lock, thread
@@ -83,21 +83,21 @@ class _Transaction:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         raw = self._connection.raw
         try:
-            if error:
-                _raise_if_outage(error)
-            elif raw.total_changes == self._changes:
-                raw.commit()
-            else:
-                await self._thread.run(raw.commit)
+            try:
+                if not error and raw.total_changes == self._changes:
+                    raw.commit()
+                elif not error:
+                    await self._thread.run(raw.commit)
+            finally:
+                self._lock.release()
+                raw.rollback()
         except sqlite3.OperationalError as failure:
             _raise_if_outage(failure)
             raise
-        finally:
-            self._lock.release()
-            raw.rollback()
+        _raise_if_outage(error)
 
 
-def _raise_if_outage(error: BaseException) -> None:
+def _raise_if_outage(error: BaseException | None) -> None:
     if isinstance(error, sqlite3.OperationalError) and error.sqlite_errorcode & 0xFF in _OUTAGES:
         raise DatabaseDownError(str(error)) from error
 

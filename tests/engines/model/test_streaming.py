@@ -151,6 +151,13 @@ async def test_usage_that_the_provider_never_gave_is_unset(start, provider):
     assert [field.name for field, _ in usage.ListFields()] == ["model_calls", "duration"]
 
 
+async def test_usage_counts_though_an_error_comes_in_the_same_read(start, provider):
+    done = sse({"choices": [{"finish_reason": "stop"}], "usage": {"completion_tokens": 7}})
+    provider.script(["hi", Raw(done + sse({"error": {"message": "lost"}}))])
+    end = completion(await (await start("openai")).chat())
+    assert (end.status, end.text, end.usage.output_tokens) == (pb.COMPLETION_STATUS_FAILED, "hi", 7)
+
+
 async def test_cached_tokens_are_not_counted_twice(start, provider):
     details = {"cached_tokens": 70, "cache_write_tokens": 20}
     counts = {"prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": details}
