@@ -4,6 +4,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from golemd import v1 as pb
+from golemd.v1.assistant_pb2_grpc import AssistantServiceStub
 from golemd_server.rpc.shares import STREAMS_PER_USER
 from golemd_server.testing import ScriptedEngine
 from tests.harness.credentials import bearer
@@ -94,6 +95,27 @@ async def test_a_tenant_at_its_limit_of_streams_stops_no_other_and_no_worker(ser
 
     streams[1][0].cancel()
     await eventually(has_room)
+
+
+async def test_a_chat_counts_until_its_completion_is_read_and_may_leave_quietly(serve, caplog):
+    server = await serve(ScriptedEngine(["x" * 1_900_000], ["short"]), maxStreamsPerTenant=1)
+    small_window = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 16384)]
+
+    async def has_room():
+        try:
+            return await server.chat(session_key="other")
+        except grpc.aio.AioRpcError:
+            return False
+
+    options = [*small_window, ("grpc.enable_http_proxy", 0)]
+    async with grpc.aio.insecure_channel(server.address, options) as channel:
+        call = AssistantServiceStub(channel).Chat(pb.ChatRequest(message="hi"))
+        await read_until(call, "done")
+        with refused("RESOURCE_EXHAUSTED", "TOO_MANY_CALLS"):
+            await server.chat(session_key="other")
+        call.cancel()
+        await eventually(has_room)
+    assert [record.name for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 async def test_streams_that_ended_or_were_refused_take_no_room(serve):

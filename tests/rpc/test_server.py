@@ -1,12 +1,13 @@
 import asyncio
 import json
 
+import grpc
 import pytest
 
 from golemd import v1 as pb
 from golemd_server import SetupError, start_server
 from golemd_server.testing import ScriptedEngine
-from tests.harness.events import eventually
+from tests.harness.events import eventually, refused
 
 SERVICE = "golemd.v1.AssistantService"
 
@@ -79,3 +80,13 @@ async def test_grpcurl_needs_no_proto_files(serve):
     await eventually(lambda: server.runtime.scheduler.held)
     assert '"cancelled": true' in await grpcurl(f"{SERVICE}/Cancel", data={})
     assert "ABORT_REASON_USER" in await chat
+
+
+async def test_an_engines_own_grpc_error_is_not_taken_for_a_caller_that_left(serve):
+    class CallsOut(ScriptedEngine):
+        def check(self, request):
+            raise grpc.RpcError
+
+    call = (await serve(CallsOut([]))).start_chat()
+    with refused("INTERNAL", "INTERNAL"):
+        await call.read()

@@ -36,7 +36,7 @@ _last_session_id = 0
 
 
 class Stored(Struct):
-    """What the database holds of a session."""
+    """What the database holds of a session. It outlives a commit only if nobody else writes."""
 
     row: Row
     turns: list[Row] = []
@@ -156,9 +156,9 @@ class LockedSession:
         if len(merged) < len(entries):
             self._kept.pop(turn.position, None)
             await self._insert_unsaved()
-            stored = set(map(id, entries))
+            unjoined = set(map(id, entries))
             for entry in merged:
-                if id(entry) not in stored and isinstance(entry, pb.StreamEvent):
+                if id(entry) not in unjoined and isinstance(entry, pb.StreamEvent):
                     await self.group.transaction.execute(
                         _DELETE_RUN, self.row.id, entry.sequence - text.span(entry), entry.sequence
                     )

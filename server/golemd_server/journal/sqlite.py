@@ -113,7 +113,7 @@ class Sqlite:
                 stack.enter_context(lock_store(folder))
                 path.touch(mode=0o600)
                 self._writer = _Connection(stack.enter_context(closing(_connect(path))))
-                # Room for the unmerged text of a thousand streams, which their ends read back.
+                # Room for the unmerged text of a thousand long streams, which merging reads back.
                 self._writer.raw.execute("PRAGMA cache_size = -12000")
                 self._reader = _Connection(stack.enter_context(closing(_connect(path))))
             except (OSError, sqlite3.Error) as error:

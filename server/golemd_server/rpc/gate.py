@@ -7,6 +7,7 @@
 Give an exception that leaves the block to `status_of`.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Mapping
@@ -107,6 +108,11 @@ class Call:
             if rpc.streams_out:
                 return _until(identity.expire_time, rpc.handler(request, self._caller))
         return rpc.handler(request, self._caller)
+
+    def count_until(self, sent: asyncio.Future[Any]) -> None:
+        """Keep the call's shares past the block, while its last response may still be unsent."""
+        shares, self._shares = self._shares, []
+        sent.add_done_callback(lambda _: self._gate.shares.give_back(shares))
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         gate, rpc = self._gate, self._rpc

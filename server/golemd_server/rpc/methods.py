@@ -1,8 +1,10 @@
 """Serves each RPC over gRPC, through one wrapper."""
 
+import asyncio
+import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from typing import Any
+from typing import Any, cast
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -13,6 +15,11 @@ from golemd_server.rpc.gate import Gate
 from golemd_server.rpc.status import CALLER_LEFT, status_of
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
+
+# gRPC logs this error whenever a caller leaves before it has read a large last response.
+logging.getLogger("grpc._cython.cygrpc").addFilter(
+    lambda record: not str(record.msg).startswith("ExecuteBatchError raised in core")
+)
 
 
 def register_urgent(server: grpc.aio.Server, gate: Gate) -> None:
@@ -82,6 +89,7 @@ def _handler(gate: Gate, rpc: Rpc) -> Any:
                     async for item in responses:
                         if is_chat and item.HasField("completion"):
                             last = item.SerializeToString()
+                            call.count_until(cast("asyncio.Task[None]", asyncio.current_task()))
                         else:
                             await context.write(item.SerializeToString())
         except CALLER_LEFT:

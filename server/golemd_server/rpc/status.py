@@ -7,7 +7,7 @@ from golemd import v1 as pb
 from golemd_server.errors import EngineError, RequestError
 from golemd_server.unicode import clip, mend
 
-CALLER_LEFT = (grpc.aio.BaseError, grpc.RpcError)
+CALLER_LEFT = grpc.aio.BaseError
 """What a read or a write raises once nobody is there to be given a status."""
 
 _Code = grpc.StatusCode

@@ -139,7 +139,8 @@ class TurnLoop(TurnSink):
 
     def _shape(self) -> Shape:
         settings = self._settings
-        system = self._shared.system.parts(self._tools, settings.mode, self._began)
+        names = tuple([tool.name for tool in self._tools])
+        system = self._shared.system.parts(names, settings.mode, self._began)
         if settings.schema:
             system += (settings.schema.instruction,)
         limit = token_limit(self._model, settings)
@@ -227,11 +228,10 @@ class TurnLoop(TurnSink):
         """Summarise history if the input leaves too little room for the answer."""
         limit = token_limit(self._model, self._settings)
         room = limit - min(output_limit(self._model, self._settings), limit // 4)
-        if encoding.tokens < room:
-            return encoding
         for keep_tokens in limit // 4, 0, None:
-            if encoding.tokens > room:
-                await self._shared.client.calibrate(encoding)
+            if encoding.tokens <= room:
+                break
+            await self._shared.client.calibrate(encoding)
             if encoding.tokens > room and keep_tokens is not None:
                 encoding = await self._compact(encoding, keep_tokens) or encoding
         if encoding.tokens >= limit:

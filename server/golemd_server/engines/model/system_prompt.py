@@ -4,7 +4,6 @@ import platform
 from functools import lru_cache
 
 from golemd_server.directory.contents import AssistantDirectory
-from golemd_server.engines.model.messages import ToolSpec
 from golemd_server.unicode import mend
 
 
@@ -22,11 +21,11 @@ class SystemPrompt:
         self._instructions = _join(directory.config.system_prompt, directory.instructions)
         self.parts = lru_cache(maxsize=32)(self._parts)
 
-    def _parts(self, tools: tuple[ToolSpec, ...], mode: str | None, began: str) -> tuple[str, ...]:
-        """The part that sessions share, then the session's own."""
+    def _parts(self, tools: tuple[str, ...], mode: str | None, began: str) -> tuple[str, ...]:
+        """The part that sessions share, then the session's own. `tools` are names."""
         shared = [
             self._before_tools,
-            f"Your tools: {', '.join([tool.name for tool in tools])}." if tools else "",
+            f"Your tools: {', '.join(tools)}." if tools else "",
             self._skills,
             f"You are in {mode} mode." if mode else "",
             self._instructions,

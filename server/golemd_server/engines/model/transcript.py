@@ -128,8 +128,7 @@ class Transcript:
             blocks.append(_dated(date))
         if request.context.strip():
             blocks.append(f"<context>\n{request.context}\n</context>")
-        if request.blob_ids:
-            blocks += [Attachment(blob_id, withhold_media) for blob_id in request.blob_ids]
+        blocks += [Attachment(blob_id, withhold_media) for blob_id in request.blob_ids]
         if text.strip() or not request.blob_ids:
             blocks.append(text if text.strip() else "(an empty message)")
         self.messages.append(Message("user", tuple(blocks)))
