@@ -1,19 +1,17 @@
 """`golemd backup`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from golemd_server.cli.options import PATH, directory_option
 from golemd_server.journal.transfer import back_up
 
 
-def backup(
-    target: Annotated[Path, typer.Argument(metavar="FILE", help="The file to create.")],
-    directory: Annotated[
-        Path, typer.Option("--dir", "-d", metavar="DIR", help="The assistant directory.")
-    ] = Path(),
-) -> None:
+@click.command()
+@click.argument("target", type=PATH, metavar="FILE", help="The file to create.")
+@directory_option
+def backup(target: Path, directory: Path) -> None:
     """Take a consistent backup of a SQLite store, even while it is being served."""
     back_up(directory / ".golem", target)
     print(f"Wrote {target} ({target.stat().st_size:,} bytes).")

@@ -7,55 +7,49 @@ import signal
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 import uvloop
 
 from golemd import CallError, Client
 from golemd.connection import DEFAULT_ADDRESS, ConnectionOptions
 from golemd_server import limits
-from golemd_server.cli.connecting import (
-    AddressOption,
-    CaOption,
-    CertOption,
-    KeyOption,
-    TlsOption,
-    TokenOption,
-    credentials,
-    explained,
-    file_option,
-)
+from golemd_server.cli.connecting import connection_options, credentials, explained
 from golemd_server.cli.dialogue import INTERRUPTED, Dialogue
 from golemd_server.cli.holder import client_token, holder_of
 from golemd_server.cli.logs import configure_logging
+from golemd_server.cli.options import FILE, PATH
 from golemd_server.errors import GolemError, too_large
 
 
+@click.command()
+@click.argument(
+    "words", nargs=-1, metavar="[MESSAGE]...", help="The message. A - adds standard input."
+)
+@click.option(
+    "--dir",
+    "-d",
+    "directory",
+    type=PATH,
+    metavar="DIR",
+    help="Use the server of this directory, or be it.",
+)
+@click.option("--session", "-s", default="default", metavar="KEY", help="The session.")
+@click.option("--reset", is_flag=True, help="Erase the session first.")
+@click.option("--attach", "-f", type=FILE, multiple=True, help="Attach a file. May be repeated.")
+@connection_options
 def chat(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="MESSAGE", help="The message. A - adds standard input."),
-    ] = None,
-    directory: Annotated[
-        Path | None,
-        typer.Option(
-            "--dir", "-d", metavar="DIR", help="Use the server of this directory, or be it."
-        ),
-    ] = None,
-    address: AddressOption = None,
-    session: Annotated[
-        str, typer.Option("--session", "-s", metavar="KEY", help="The session.")
-    ] = "default",
-    reset: Annotated[bool, typer.Option("--reset", help="Erase the session first.")] = False,
-    attach: Annotated[
-        list[Path] | None, file_option("--attach", "-f", help="Attach a file. May be repeated.")
-    ] = None,
-    token: TokenOption = None,
-    tls: TlsOption = False,
-    ca: CaOption = None,
-    cert: CertOption = None,
-    key: KeyOption = None,
+    words: tuple[str, ...],
+    directory: Path | None,
+    session: str,
+    reset: bool,
+    attach: tuple[Path, ...],
+    address: str | None,
+    token: str | None,
+    tls: bool,
+    ca: Path | None,
+    cert: Path | None,
+    key: Path | None,
 ) -> None:
     """Talk to an assistant: one message, standard input, or a conversation.
 
@@ -63,9 +57,9 @@ def chat(
     otherwise 127.0.0.1:50051.
     """
     if directory and address:
-        raise typer.BadParameter("give --dir or --address, not both")
+        raise click.UsageError("give --dir or --address, not both")
     if session.encode(errors="replace").decode() != session:
-        raise typer.BadParameter("the session key is not UTF-8 text")
+        raise click.UsageError("the session key is not UTF-8 text")
     if not directory and not address:
         _refuse_a_target_as_message(words)
         directory = Path() if Path("golem.yaml").exists() else None
@@ -77,14 +71,14 @@ def chat(
     )
     message = _message(words)
     if message is not None and not (message.strip() or attach or reset):
-        raise typer.BadParameter("the message is empty")
+        raise click.UsageError("the message is empty")
 
     configure_logging(logging.WARNING)
     try:
-        code = uvloop.run(_chat(server, options, session, message, attach or [], reset))
+        code = uvloop.run(_chat(server, options, session, message, list(attach), reset))
     except asyncio.CancelledError:
         code = INTERRUPTED
-    raise typer.Exit(code)
+    raise SystemExit(code)
 
 
 async def _chat(
@@ -136,15 +130,15 @@ def _cancel_on_signals() -> asyncio.Event:
     return leaving
 
 
-def _refuse_a_target_as_message(words: list[str] | None) -> None:
+def _refuse_a_target_as_message(words: tuple[str, ...]) -> None:
     first = words[0] if words else ""
     if re.fullmatch(r"(localhost|[\w-]+\.[\w.-]+|\[[\w:]+\]):\d+|unix:\S+", first):
-        raise typer.BadParameter(f"to connect to {first}, put --address before it")
+        raise click.UsageError(f"to connect to {first}, put --address before it")
     if re.fullmatch(r"\S{1,255}", first) and Path(first, "golem.yaml").exists():
-        raise typer.BadParameter(f"to use the assistant in {first}, put --dir before it")
+        raise click.UsageError(f"to use the assistant in {first}, put --dir before it")
 
 
-def _message(words: list[str] | None) -> str | None:
+def _message(words: tuple[str, ...]) -> str | None:
     """None means that the user will type messages."""
     if not words:
         return None if sys.stdin.isatty() else _standard_input()

@@ -1,35 +1,38 @@
 """The options and errors of the commands that are a server's clients."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TypeVar
 
+import click
 import grpc
-import typer
 
 from golemd import CallError
 from golemd.connection import Tls
+from golemd_server.cli.options import FILE
 from golemd_server.cli.printable import printable
 
+F = TypeVar("F", bound=Callable[..., None])
 
-def file_option(*names: str, help: str) -> Any:
-    return typer.Option(*names, exists=True, dir_okay=False, metavar="FILE", help=help)
+_OPTIONS = (
+    click.option("--address", "-a", metavar="HOST:PORT", help="Use this server."),
+    click.option("--token", envvar="GOLEMD_TOKEN", show_envvar=True, help="The bearer token."),
+    click.option("--tls", is_flag=True, help="Connect with TLS."),
+    click.option("--ca", type=FILE, help="Use TLS, and trust this authority."),
+    click.option("--cert", type=FILE, help="Use TLS, with this client certificate."),
+    click.option("--key", type=FILE, help="The key of that certificate."),
+)
 
 
-AddressOption = Annotated[
-    str | None, typer.Option("--address", "-a", metavar="HOST:PORT", help="Use this server.")
-]
-TokenOption = Annotated[
-    str | None, typer.Option(envvar="GOLEMD_TOKEN", metavar="TEXT", help="The bearer token.")
-]
-TlsOption = Annotated[bool, typer.Option("--tls", help="Connect with TLS.")]
-CaOption = Annotated[Path | None, file_option(help="Use TLS, and trust this authority.")]
-CertOption = Annotated[Path | None, file_option(help="Use TLS, with this client certificate.")]
-KeyOption = Annotated[Path | None, file_option(help="The key of that certificate.")]
+def connection_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
 
 
 def credentials(tls: bool, ca: Path | None, cert: Path | None, key: Path | None) -> Tls:
     if bool(cert) != bool(key):
-        raise typer.BadParameter("--cert and --key go together")
+        raise click.UsageError("--cert and --key go together")
     if not (ca or cert):
         return tls
     pems = [file.read_bytes() if file else None for file in (ca, key, cert)]

@@ -2,21 +2,19 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from golemd_server.cli.options import directory_option
 from golemd_server.directory.load import load_directory
 from golemd_server.errors import SetupError
 from golemd_server.journal import transfer
 from golemd_server.journal.postgres import Postgres
 
 
-def copy(
-    directory: Annotated[
-        Path, typer.Option("--dir", "-d", metavar="DIR", help="The assistant directory.")
-    ] = Path(),
-) -> None:
+@click.command()
+@directory_option
+def copy(directory: Path) -> None:
     """Copy the SQLite store into the PostgreSQL database that golem.yaml names."""
     assistant = load_directory(directory)
     if not assistant.config.database:

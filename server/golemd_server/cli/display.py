@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-import typer
+import click
 
 from golemd import v1 as pb
 from golemd_server.cli.printable import printable
@@ -76,7 +76,7 @@ class Display:
 
     def note(self, label: str, text: str, colour: str | None = None) -> None:
         self._make_room()
-        typer.secho(f"{label}: {printable(text)}", err=True, fg=colour, dim=colour is None)
+        click.secho(f"{label}: {printable(text)}", err=True, fg=colour, dim=colour is None)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -120,7 +120,7 @@ class Display:
             if not self._is_thinking:
                 self._make_room()
             text = ("" if self._is_thinking else "thinking: ") + printable(part.thinking.content)
-            typer.secho(text, err=True, nl=False, dim=True, italic=True)
+            click.secho(text, err=True, nl=False, dim=True, italic=True)
             self._is_thinking = True
         elif part.HasField("tool_call"):
             call = part.tool_call
@@ -149,7 +149,7 @@ class Display:
 
     def _end_thinking(self) -> None:
         if self._is_thinking:
-            typer.echo(err=True)
+            click.echo(err=True)
             self._is_thinking = False
 
 

@@ -10,13 +10,13 @@ import sys
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from golemd_server.cli.doctor_engine import check_engine
 from golemd_server.cli.doctor_store import check_store
 from golemd_server.cli.logs import safe_message
+from golemd_server.cli.options import directory_option
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.imports import import_object
 from golemd_server.directory.load import load_directory
@@ -31,18 +31,16 @@ _SHORT_TOKEN = 16
 _EXPIRES_SOON = timedelta(days=14)
 
 
-def doctor(
-    directory: Annotated[
-        Path, typer.Option("--dir", "-d", metavar="DIR", help="The assistant directory.")
-    ] = Path(),
-) -> None:
+@click.command()
+@directory_option
+def doctor(directory: Path) -> None:
     """Check the config, database, engine and key, and say what to fix. Changes nothing."""
     sys.dont_write_bytecode = True  # Hooks are imported from the directory.
     report = Report()
     logging.basicConfig(handlers=[report])
     asyncio.run(_examine(directory, report))
     if report.failures:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 class Report(logging.Handler):

@@ -5,39 +5,31 @@ import signal
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 import uvloop
 
 from golemd import CallError
 from golemd.connection import Tls
-from golemd_server.cli.connecting import (
-    AddressOption,
-    CaOption,
-    CertOption,
-    KeyOption,
-    TlsOption,
-    TokenOption,
-    credentials,
-    explained,
-)
+from golemd_server.cli.connecting import connection_options, credentials, explained
 from golemd_server.cli.holder import client_token, holder_of
 from golemd_server.cli.logs import configure_logging
+from golemd_server.cli.options import directory_option
 from golemd_server.errors import GolemError
 from golemd_server.gateway.running import Gateway
 
 
+@click.command()
+@directory_option
+@connection_options
 def gateway(
-    directory: Annotated[
-        Path, typer.Option("--dir", "-d", metavar="DIR", help="The assistant directory.")
-    ] = Path(),
-    address: AddressOption = None,
-    token: TokenOption = None,
-    tls: TlsOption = False,
-    ca: CaOption = None,
-    cert: CertOption = None,
-    key: KeyOption = None,
+    directory: Path,
+    address: str | None,
+    token: str | None,
+    tls: bool,
+    ca: Path | None,
+    cert: Path | None,
+    key: Path | None,
 ) -> None:
     """Answer in the chat apps that golem.yaml names under `channels`.
 

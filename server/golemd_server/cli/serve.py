@@ -9,13 +9,14 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 import uvloop
 
 from golemd_server import create_assistant, start_server
 from golemd_server.cli.logs import configure_logging
+from golemd_server.cli.options import directory_option
 from golemd_server.cli.tuning import tune_started_process
 from golemd_server.directory.contents import AssistantDirectory
 from golemd_server.directory.load import read_section
@@ -28,32 +29,38 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@click.command()
+@directory_option
+@click.option(
+    "--listen",
+    default="127.0.0.1:50051",
+    metavar="HOST:PORT",
+    help="Where to listen. Port 0 picks one; or unix:PATH.",
+)
+@click.option("--web", metavar="HOST:PORT", help="Also serve the console, Connect and gRPC-Web.")
+@click.option(
+    "--health-listen", metavar="HOST:PORT", help="Also serve health here, with no TLS or token."
+)
+@click.option("--metrics-listen", metavar="HOST:PORT", help="Serve Prometheus metrics here.")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    help="The default is text on a terminal, and otherwise json.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="info",
+    help="The least that is logged.",
+)
 def serve(
-    directory: Annotated[
-        Path, typer.Option("--dir", "-d", metavar="DIR", help="The assistant directory.")
-    ] = Path(),
-    listen: Annotated[
-        str,
-        typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks one; or unix:PATH."),
-    ] = "127.0.0.1:50051",
-    web: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Also serve the console, Connect and gRPC-Web."),
-    ] = None,
-    health_listen: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Also serve health here, with no TLS or token."),
-    ] = None,
-    metrics_listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
-    ] = None,
-    log_format: Annotated[
-        Literal["text", "json"] | None,
-        typer.Option(help="The default is text on a terminal, and otherwise json."),
-    ] = None,
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], typer.Option(help="The least that is logged.")
-    ] = "info",
+    directory: Path,
+    listen: str,
+    web: str | None,
+    health_listen: str | None,
+    metrics_listen: str | None,
+    log_format: str | None,
+    log_level: str,
 ) -> None:
     """Serve an assistant over gRPC."""
     as_json = log_format == "json" if log_format else not sys.stderr.isatty()
