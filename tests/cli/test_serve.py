@@ -35,7 +35,9 @@ async def logged(server, text):
 
 async def test_version_and_help(golemd):
     assert (await golemd("--version")).out == f"golemd {version('golemd')}\n"
-    assert {"init", "serve", "chat"} <= set((await golemd("--help")).out.split())
+    commands = (await golemd("--help")).out.partition("Commands:")[2]
+    assert {"init", "serve", "chat"} <= set(commands.split())
+    assert "..." not in commands
 
 
 async def test_init_creates_a_directory_once(golemd, tmp_path):

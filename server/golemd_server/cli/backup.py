@@ -12,6 +12,6 @@ from golemd_server.journal.transfer import back_up
 @click.argument("target", type=PATH, metavar="FILE", help="The file to create.")
 @directory_option
 def backup(target: Path, directory: Path) -> None:
-    """Take a consistent backup of a SQLite store, even while it is being served."""
+    """Back up a SQLite store. The copy is consistent, even while it is being served."""
     back_up(directory / ".golem", target)
     print(f"Wrote {target} ({target.stat().st_size:,} bytes).")

@@ -51,7 +51,7 @@ def chat(
     cert: Path | None,
     key: Path | None,
 ) -> None:
-    """Talk to an assistant: one message, standard input, or a conversation.
+    """Talk to an assistant. It takes one message, standard input, or a conversation.
 
     With neither --dir nor --address, it uses this directory if it has a golem.yaml, and
     otherwise 127.0.0.1:50051.

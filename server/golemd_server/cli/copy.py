@@ -15,7 +15,7 @@ from golemd_server.journal.postgres import Postgres
 @click.command()
 @directory_option
 def copy(directory: Path) -> None:
-    """Copy the SQLite store into the PostgreSQL database that golem.yaml names."""
+    """Copy the SQLite store into the PostgreSQL that golem.yaml names."""
     assistant = load_directory(directory)
     if not assistant.config.database:
         raise SetupError("golem.yaml names no database to copy to: set database: postgresql://…")
