@@ -1,6 +1,7 @@
 import asyncio
 
 import grpc
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from golemd import v1 as pb
@@ -97,7 +98,8 @@ async def test_a_tenant_at_its_limit_of_streams_stops_no_other_and_no_worker(ser
     await eventually(has_room)
 
 
-async def test_a_chat_counts_until_its_completion_is_read_and_may_leave_quietly(serve, caplog):
+@pytest.mark.parametrize("last_read", ["accepted", "done"])
+async def test_a_chat_counts_until_it_is_read_and_may_leave_quietly(serve, caplog, last_read):
     server = await serve(ScriptedEngine(["x" * 1_900_000], ["short"]), maxStreamsPerTenant=1)
     small_window = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 16384)]
 
@@ -110,7 +112,7 @@ async def test_a_chat_counts_until_its_completion_is_read_and_may_leave_quietly(
     options = [*small_window, ("grpc.enable_http_proxy", 0)]
     async with grpc.aio.insecure_channel(server.address, options) as channel:
         call = AssistantServiceStub(channel).Chat(pb.ChatRequest(message="hi"))
-        await read_until(call, "done")
+        await read_until(call, last_read)
         with refused("RESOURCE_EXHAUSTED", "TOO_MANY_CALLS"):
             await server.chat(session_key="other")
         call.cancel()

@@ -92,6 +92,9 @@ def _handler(gate: Gate, rpc: Rpc) -> Any:
                             call.count_until(cast("asyncio.Task[None]", asyncio.current_task()))
                         else:
                             await context.write(item.SerializeToString())
+        except grpc.aio.InternalError:
+            # A write failed. So would a status, and each failure leaks (grpc/grpc#43360).
+            raise asyncio.CancelledError from None
         except CALLER_LEFT:
             context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
