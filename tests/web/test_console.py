@@ -64,6 +64,7 @@ async def test_a_reply_streams_as_markdown_and_outlasts_a_reload_in_two_tabs(ser
         await expect(first.messages.get_by_text(content)).to_be_visible()
 
 
+@pytest.mark.one_store
 async def test_markdown_drawn_piece_by_piece_ends_as_if_drawn_whole(serve_web, tabs):
     steps = {
         "# Top\r\n\r\nsee [link]\n\n- a\n\n": "Topsee [link]a",
@@ -84,6 +85,7 @@ async def test_markdown_drawn_piece_by_piece_ends_as_if_drawn_whole(serve_web, t
         gate.set()
 
 
+@pytest.mark.one_store
 async def test_a_reply_of_many_parts_is_drawn_a_little_at_a_time_to_its_end(serve_web, tabs):
     words = [f"é🙂{number}" for number in range(600)]
 
@@ -109,6 +111,7 @@ async def test_a_reply_of_many_parts_is_drawn_a_little_at_a_time_to_its_end(serv
 
 
 @pytest.mark.parametrize("word", ["語😀é ", "日本語", "Go on. ", "a **b** c ", "line\n"])
+@pytest.mark.one_store
 async def test_a_very_long_paragraph_is_drawn_in_boxes_and_copied_whole(serve_web, tabs, word):
     text = word * (30_000 // len(word)) + "end"
     server = await serve_web(ScriptedEngine(text))
@@ -121,6 +124,7 @@ async def test_a_very_long_paragraph_is_drawn_in_boxes_and_copied_whole(serve_we
     assert max(lengths) < 5000
 
 
+@pytest.mark.one_store
 async def test_more_tabs_than_connections_all_follow_and_can_still_stop(serve_web, tabs):
     gate = asyncio.Event()
     server = await serve_web(ScriptedEngine(["one", gate, " two", asyncio.Event()]))
@@ -285,6 +289,7 @@ async def test_a_token_is_asked_for_and_a_user_gets_their_own_sessions(serve_web
     await expect(tab.page.get_by_label("Token")).to_be_focused()
 
 
+@pytest.mark.one_store
 async def test_it_is_accessible_in_light_and_dark_and_fits_a_phone(serve_web, tabs):
     wide = f"# Title\n\n{'w' * 300}\n\n```\n{'c' * 300}\n```\n\n{'|head' * 30}\n{'|-' * 30}\n"
     server = await serve_web(ScriptedEngine([pb.Thinking(content="hm"), wide, asks("pay")]))

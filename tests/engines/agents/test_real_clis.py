@@ -258,6 +258,7 @@ async def test_tools_run_only_once_approved(open_assistant, mcp, keys, cli, prov
     assert provider.refusals == []
 
 
+@pytest.mark.one_store
 async def test_cancel_and_reset_end_a_shell_command(open_assistant, keys, cli, provider, state):
     assistant = await open_assistant(skipPermissions=True, **keys)
     provider.script("Noted.", ["Starting. ", cli.shell(LONG_COMMAND)])
@@ -347,6 +348,7 @@ async def test_an_effort_holds_for_its_own_turn_only(open_assistant, keys, provi
     assert {each["summary"] for each in asked} == {"auto"}
 
 
+@pytest.mark.one_store
 async def test_changed_instructions_reach_an_old_session(open_assistant, keys, provider):
     provider.script("Noted.", "Heron.")
     async with await open_assistant(systemPrompt="Answer in verse.", **keys) as assistant:
@@ -359,6 +361,7 @@ async def test_changed_instructions_reach_an_old_session(open_assistant, keys, p
 
 
 @pytest.mark.parametrize("cli", CLIS[1:], ids=["codex", "opencode"])
+@pytest.mark.one_store
 async def test_another_home_keeps_the_approvals_and_skills(
     open_assistant, keys, cli, provider, state, tmp_path
 ):
@@ -422,6 +425,7 @@ async def test_a_command_in_a_script_of_the_default_model_asks_too(
     assert "spawn_agent" not in json.dumps(provider.requests[0].body["input"][0])
 
 
+@pytest.mark.one_store
 async def test_a_bad_key_fails_at_once_and_is_not_quoted(open_assistant, keys, provider):
     keys["provider"]["apiKey"] = "a-key-that-is-wrong"
     events = await chat(await open_assistant(**keys))
@@ -431,6 +435,7 @@ async def test_a_bad_key_fails_at_once_and_is_not_quoted(open_assistant, keys, p
     assert len(provider.requests) <= 2
 
 
+@pytest.mark.one_store
 async def test_provider_errors_are_typed_and_leave_the_session_usable(
     open_assistant, keys, provider
 ):
@@ -464,12 +469,14 @@ async def test_provider_errors_are_typed_and_leave_the_session_usable(
 
 
 @pytest.mark.parametrize("cli", CLIS[::2], ids=["claude-code", "opencode"])
+@pytest.mark.one_store
 async def test_a_refusal_is_a_refusal(open_assistant, keys, cli, provider):
     provider.respond = lambda request: Reply("No.", stop="refusal")
     ended = completion(await chat(await open_assistant(**keys)))
     assert (ended.status, ended.text) == (pb.COMPLETION_STATUS_REFUSED, "No.")
 
 
+@pytest.mark.one_store
 async def test_a_provider_that_stays_down_fails_the_turn(open_assistant, keys, provider):
     provider.respond = lambda request: HttpError(529, "Overloaded", retry_after=0)
     error = failure(await chat(await open_assistant(**keys)))

@@ -65,6 +65,7 @@ async def test_the_default_model_chats_cancels_and_stops_with_no_network(spawn):
     assert not any(word in line for line in log for word in ("France", "fox"))
 
 
+@pytest.mark.one_store
 async def test_history_that_outgrows_the_window_is_summarised_and_goes_on(spawn):
     server = await spawn(engine="local", options=SHORT, provider={"contextWindow": 512})
     note = "The harbour was quiet, and the boats came in one by one with the evening tide. " * 4
