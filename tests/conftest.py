@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -33,6 +34,11 @@ def pytest_generate_tests(metafunc):
     if "store" in metafunc.fixturenames and not metafunc.definition.get_closest_marker("one_store"):
         postgres = pytest.param("postgres", marks=pytest.mark.external)
         metafunc.parametrize("store", ["sqlite", postgres])
+
+
+# Every full collection would otherwise scan all that the test modules import.
+def pytest_collection_finish():
+    gc.freeze()
 
 
 # A skipped test proves nothing, so it fails.

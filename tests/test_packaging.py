@@ -10,6 +10,10 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).parent.parent
+# These load only on a terminal, so a piped chat does not need their dependencies.
+TERMINAL_IMPORTS = (
+    "import golemd_server.cli.markdown as m, golemd_server.cli.keyboard; print(m.__file__)"
+)
 
 pytestmark = pytest.mark.external
 
@@ -20,39 +24,21 @@ def run(*words, cwd, env=None):
     return done.stdout
 
 
-def wheel(folder):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=folder)
-    return next(folder.glob("golemd-*.whl"))
-
-
-def git_url(_):
-    return f"git+{ROOT.as_uri()}"
-
-
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_golemd_answers(source, tmp_path, provider):
+def test_golemd_installs_from_a_wheel_and_from_git_and_answers(tmp_path, provider):
+    """The two share an environment, since installing the dependencies is most of the time."""
     venv.create(tmp_path / "env", symlinks=True)
     programs = tmp_path / "env" / "bin"
     pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
-    run(
-        *pip,
-        "install",
-        "--no-compile",
-        "-c",
-        ROOT / "constraints.txt",
-        source(tmp_path),
-        cwd=tmp_path,
-    )
-
     here = {"cwd": tmp_path, "env": {"PATH": f"{programs}{os.pathsep}{os.defpath}"}}
-    run("golemd", "init", "desk", **here)
-    (tmp_path / "desk" / "golem.yaml").write_text(yaml.safe_dump(provider.config("anthropic")))
-    provider.script("Installed.")
-    assert run("golemd", "chat", "--dir", "desk", "hi", **here) == "Installed.\n"
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
+    sources = {"wheel": next(tmp_path.glob("golemd-*.whl")), "git": f"git+{ROOT.as_uri()}"}
 
-    # These load only on a terminal, so the chat above did not need their dependencies.
-    imports = (
-        "import golemd_server.cli.markdown as m, golemd_server.cli.keyboard; print(m.__file__)"
-    )
-    assert Path(run("python", "-c", imports, **here)).is_relative_to(tmp_path)
+    for name, source in sources.items():
+        run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", source, cwd=tmp_path)
+        run("golemd", "init", name, **here)
+        (tmp_path / name / "golem.yaml").write_text(yaml.safe_dump(provider.config("anthropic")))
+        provider.script("Installed.")
+        assert run("golemd", "chat", "--dir", name, "hi", **here) == "Installed.\n"
+        assert Path(run("python", "-c", TERMINAL_IMPORTS, **here)).is_relative_to(tmp_path)
+        run(*pip, "uninstall", "--yes", "golemd", cwd=tmp_path)
