@@ -61,6 +61,19 @@ async def test_old_history_is_summarised_by_the_compact_model(start, provider, e
     assert provider.requests[-1].raw.startswith(prompt_bytes(last))
 
 
+@pytest.mark.parametrize("configured", [None, 0, 0.5])
+async def test_a_summary_has_the_configured_temperature_and_never_a_requests(
+    start, provider, configured
+):
+    provider.models["scripted"] = Model(sampling=True)
+    provider.respond = summarise
+    server = await start("openai", window=2048, options={"temperature": configured})
+    for _ in range(12):
+        completed(await server.chat(WORDS, options={"temperature": 2}))
+    sent = {(is_summary(each), each.body.get("temperature")) for each in provider.requests}
+    assert sent == {(True, configured), (False, 2)}
+
+
 async def test_a_long_tool_loop_is_summarised_without_parting_a_call_from_its_result(
     start, provider, engine
 ):

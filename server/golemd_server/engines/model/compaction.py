@@ -33,7 +33,6 @@ INSTRUCTION = (
     "Summarise this conversation briefly, for an assistant who will carry it on. Keep names, "
     "facts, decisions, tool results that matter, and what the user still wants done."
 )
-_SUMMARY_TOKENS = 8192
 _LEAST_PART_BYTES = 400
 
 
@@ -71,11 +70,10 @@ class _SummarySink(TurnSink):
 
 
 class Compaction:
-    def __init__(self, client: ModelClient, model: str, turn: Turn, limit: int) -> None:
+    def __init__(self, client: ModelClient, settings: Settings, turn: Turn, limit: int) -> None:
         """`limit` is the tokens of the call that the summary must then fit in."""
-        self._client, self._turn = client, turn
-        self._settings = Settings(model, effort="low", thinking=False, max_tokens=_SUMMARY_TOKENS)
-        self._limit = limit
+        self._client, self._settings = client, settings
+        self._turn, self._limit = turn, limit
 
     async def run(self, transcript: Transcript, kept: int, note: Callable[[Note], None]) -> None:
         """Summarise part by part. Each is noted, so a turn that is cut short loses only one."""

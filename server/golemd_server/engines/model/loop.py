@@ -251,7 +251,7 @@ class TurnLoop(TurnSink):
             raise over_budget(alone.tokens, limit)
         step = secrets.token_hex(8)
         turn.process(pb.Process(id=step, name="compaction"))
-        compaction = Compaction(shared.client, shared.defaults.compact_model, turn, limit)
+        compaction = Compaction(shared.client, shared.defaults.summary, turn, limit)
         await compaction.run(self._transcript, kept, self._note)
         turn.process(pb.Process(id=step, name="compaction", ended=True))
         return await self._encode()

@@ -14,6 +14,7 @@ from golemd_server.errors import RequestError, SetupError, invalid
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _EFFORT_BY_TASK = {pb.TASK_QUICK_ANSWER: "low", pb.TASK_REFACTOR: "high"}
 _EFFORT_BY_OPTION = {pb.Effort.Value(f"EFFORT_{name.upper()}"): name for name in EFFORTS}
+_SUMMARY_TOKENS = 8192
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -38,7 +39,14 @@ class Defaults:
         self._options = config.options
         self._model = config.model or default_model
         routes = config.models
-        self.compact_model = routes.compact or self._model
+        # A summary outlasts the turn that makes it, so no request's options apply to it.
+        self.summary = Settings(
+            routes.compact or self._model,
+            effort="low",
+            thinking=False,
+            max_tokens=_SUMMARY_TOKENS,
+            temperature=config.options.temperature,
+        )
         self._routes = {
             pb.TASK_QUICK_ANSWER: routes.routine,
             pb.TASK_ROUTINE: routes.routine,
