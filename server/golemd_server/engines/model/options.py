@@ -66,12 +66,6 @@ class Defaults:
     def check(self, options: pb.Options) -> None:
         if options.model and options.model not in self.models:
             raise invalid("options.model", f"must be one of {', '.join(self.models)}")
-        if options.HasField("max_tokens") and options.max_tokens < 1:
-            raise invalid("options.max_tokens", "must be at least 1")
-        if options.HasField("token_budget") and options.token_budget < 1:
-            raise invalid("options.token_budget", "must be at least 1")
-        if not 0 <= options.temperature <= 2:
-            raise invalid("options.temperature", "must be from 0 to 2")
         if "" in options.stop_sequences:
             raise invalid("options.stop_sequences", "must not hold an empty one")
         self._schema_of(options)
