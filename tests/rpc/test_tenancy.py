@@ -47,13 +47,21 @@ every_rpc = pytest.mark.parametrize("name", METHODS)
 
 
 def start(server, name, metadata, **fields):
-    """Call any RPC, with those of the fields that its request has."""
+    """Call any RPC, with those of the fields that its request has.
+
+    Even a stream's request goes in one piece with the headers, since grpc.aio can report a
+    refusal that comes before a write as INTERNAL (grpc/grpc#36066).
+    """
     method = METHODS[name]
     request_type = GetMessageClass(method.input_type)
     known = request_type.DESCRIPTOR.fields_by_name
     request = request_type(**{key: value for key, value in fields.items() if key in known})
-    stub = server.replies if name in REPLY_SERVICE else server.stub
-    return getattr(stub, name)([request] if method.client_streaming else request, metadata=metadata)
+    shape = server.channel.unary_stream if method.server_streaming else server.channel.unary_unary
+    return shape(
+        f"/{method.containing_service.full_name}/{name}",
+        request_type.SerializeToString,
+        GetMessageClass(method.output_type).FromString,
+    )(request, metadata=metadata)
 
 
 async def call(server, name, metadata, **fields):
@@ -152,6 +160,7 @@ async def test_each_role_may_call_exactly_its_own_rpcs(serve, token):
         try:
             await call(server, name, bearer(token))
         except grpc.aio.AioRpcError as error:
+            assert error.code() != grpc.StatusCode.INTERNAL
             if error.code() == grpc.StatusCode.PERMISSION_DENIED:
                 assert name in error.details()
                 allowed.remove(name)
