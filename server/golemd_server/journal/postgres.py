@@ -49,11 +49,14 @@ _LOCK_EACH = """
 """
 _LOCK_ALL = "SELECT extract(epoch FROM clock_timestamp())::float8 FROM pg_advisory_xact_lock(0)"
 # A replica that froze inside a transaction would hold its sessions' locks for ever.
-_EVICT_FROZEN = """
+# A reader holds up nobody, and looks frozen for a moment after a slow statement, so it gets longer.
+_EVICT_FROZEN = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user AND application_name = 'golemd'
     AND xact_start IS NOT NULL AND wait_event_type = 'Client'
     AND state_change < clock_timestamp() - interval '3 seconds'
+    AND (state_change < clock_timestamp() - interval '{_READ_SECONDS} seconds'
+        OR backend_xid IS NOT NULL OR pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory'))
 """
 # Each commit stores its number, so that one whose answer was lost can be looked up.
 _COMMITS = """
